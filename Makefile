@@ -7,7 +7,7 @@ TEST_MODEL := $(BIN)/python -c \
 # It wants every core, so it runs alone.
 DEMO_TEST := tests/test_recipe.py::test_the_demo_curve_rises_by_50_points
 
-.PHONY: install demo test test-slow test-vllm lint docs
+.PHONY: install demo test test-slow test-vllm test-gpu lint docs
 
 install: $(VENV)/installed
 
@@ -38,6 +38,11 @@ test-vllm: install
 	$(TEST_MODEL)
 	PYTHON=$(PYTHON) tests/vllm-env $(VENV)-vllm
 	$(VENV)-vllm/bin/python -m pytest -m vllm tests/engines tests/evaluate
+
+# Installs nothing: it runs offline, with the torch, transformers and accelerate that PYTHON has.
+test-gpu:
+	$(PYTHON) tests/gpu/check.py
+	$(PYTHON) benchmarks/training_gpu.py
 
 lint: install
 	$(BIN)/ruff check
