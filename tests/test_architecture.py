@@ -7,7 +7,7 @@ from commands import ROOT, curation, s1hpc, sh
 
 LAYERS = [
     *("__main__", "cli", "api", "launch", "plan", "curate train evaluate report"),
-    *("thinking", "engines", "grading", "data", "settings", "store", "errors", "__init__"),
+    *("thinking", "engines", "grading", "data", "settings", "store", "cards", "errors", "__init__"),
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 HEAVY = {"torch", "transformers", "vllm", "sympy", "matplotlib", "scipy", "pyarrow", "anthropic"}

@@ -120,7 +120,18 @@ def plan(agenda: Agenda, jobs: Mapping[str, str]) -> str:
         for name in {"gpu_hours", "dollars"} & step.estimate.keys():
             total[name] = total.get(name, 0) + step.estimate[name] * len(agenda.todo[step.name]) / step.shards
     summary = ["", f"Estimated in all, as far as known: {_estimate(total, price)}."] if total else []
-    return "\n".join([plain(f"Run {short(agenda.plan.run.path)}"), *changes(agenda), "", *lines, *summary])
+    return "\n".join(
+        [plain(f"Run {short(agenda.plan.run.path)}"), *changes(agenda), "", *lines, *summary, *_rate_bases(agenda)]
+    )
+
+
+def _rate_bases(agenda: Agenda) -> list[str]:
+    """A line for each source of the speeds behind the estimates and time limits."""
+    steps_by_basis: dict[str, list[str]] = {}
+    for step in agenda.steps:
+        if step.rate_basis and "gpu_hours" in step.estimate:
+            steps_by_basis.setdefault(step.rate_basis, []).append(step.name)
+    return [plain(f"Times of {', '.join(names)} are {basis}.") for basis, names in steps_by_basis.items()]
 
 
 def _detail(step: StepStatus, bars: bool) -> str:

@@ -11,10 +11,10 @@ from s1hpc.train.memory import GIB, Memory, flops, widest_group
 
 TYPICAL_TOKENS = 5600
 """The mean length of a sample of s1K, which stands in for lengths that are not known yet."""
-SUSTAINED_FLOPS = 0.4 * 989e12
-"""40% of an H100's peak in bfloat16: an assumption, not a measurement."""
-HOST_BYTES_PER_OFFLOADED_PARAMETER = 20
+HOST_BYTES_PER_OFFLOADED_PARAMETER = 22.4
 """16, and room for pinned weights and gradients, whose blocks torch rounds up to powers of two."""
+OFFLOADED_PARAMETERS_PER_SECOND = 4e8
+"""How fast a rank copies its shard over PCIe and updates it on the CPU: an assumption, not a measurement."""
 MOST_NODES = 64
 
 
@@ -58,23 +58,39 @@ class Capacity:
         return self.offloads * HOST_BYTES_PER_OFFLOADED_PARAMETER * self.shape.parameters * share / GIB
 
     def check(self, host_gb: int) -> None:
-        if self.memory(self.offloads).fits(self.longest_share) and self.offloaded_gb <= host_gb:
+        fits = self.memory(self.offloads).fits(self.longest_share)
+        if fits and self.offloaded_gb <= host_gb:
             return
         larger = (replace(self, nodes=nodes) for nodes in range(self.nodes + 1, MOST_NODES + 1))
         enough = next((f"use --nodes {other.nodes}" for other in larger if other.fits_gpus), None)
+        fix = enough or "use more GPUs a node, or a lower train.max_length"
+        if fits:
+            more_host_memory = f"--set train.resources.memory_gb={math.ceil(self.offloaded_gb)}"
+            if self.settings.offload is True:
+                raise UserError(f"offloading needs more than the {host_gb} GB of a node; use {more_host_memory}")
+            fix += f", or offload to the host with {more_host_memory}"
         raise UserError(
             f"training {self.shape.parameters / 1e9:.1f}B parameters does not fit {self.nodes} x {self.gpus_per_node} "
-            f"GPUs of {self.gpu.memory_gb:g} GB; {enough or 'use more GPUs a node, or a lower train.max_length'}"
+            f"GPUs of {self.gpu.memory_gb:g} GB; {fix}"
         )
 
-    def estimate(self, rows: int | None, exports: int) -> dict[str, float]:
+    def gpu_seconds_per_sample(self, flops_per_second: float) -> float:
+        seconds = flops(self.shape, TYPICAL_TOKENS) / flops_per_second
+        if self.offloads:
+            # Each replica of the model goes through host memory once a step.
+            replicas = self.nodes * self.gpus_per_node / self.memory(offload=True).shards
+            step_seconds = replicas * self.shape.parameters / OFFLOADED_PARAMETERS_PER_SECOND
+            seconds += step_seconds / self.settings.batch_size
+        return seconds
+
+    def estimate(self, rows: int | None, exports: int, flops_per_second: float) -> dict[str, float]:
         memory, settings = self.memory(self.offloads), self.settings
         share = math.ceil(settings.batch_size * TYPICAL_TOKENS / (self.nodes * self.gpus_per_node))
         tokens = max(self.longest_share, min(share, memory.pass_tokens()))
         accumulating = tokens < share
         peak_bytes = memory.peak_bytes(tokens, memory.least_recomputed(tokens, accumulating), accumulating)
         samples = min(settings.epochs * (rows or math.inf), settings.batch_size * (settings.max_steps or math.inf))
-        gpu_hours = samples * flops(self.shape, TYPICAL_TOKENS) / SUSTAINED_FLOPS / 3600
+        gpu_hours = samples * self.gpu_seconds_per_sample(flops_per_second) / 3600
         # A checkpoint takes 12 bytes a parameter and an export 2. Any job may be warned and save one checkpoint. In a
         # job long enough to save by the clock, that stays until the next is whole.
         twice = 60 * gpu_hours / (self.nodes * self.gpus_per_node) > settings.checkpoint_minutes

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from s1hpc.plan.planner import SMALL, Planner, decoding_estimate
+from s1hpc.plan.planner import SMALL, Planner
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import shaping_arguments
 
@@ -119,7 +119,7 @@ def _add_generation(plan: Planner, settings: Curate, model: str, after: str, sha
     role, shards = "solver" if number else "teacher", _shards(plan, settings)
     allocation = plan.engine_allocation(model, settings.dtype, settings.resources, LONG_MINUTES)
     tokens = (settings.rows or 0) * share * min(WRITTEN_TOKENS[role], getattr(settings, f"{role}_max_tokens"))
-    estimate = decoding_estimate(model, settings.dtype, tokens)
+    estimate = plan.decoding_estimate(model, settings.dtype, tokens)
     sees = [settings.judge, settings.too_easy_if, [bool(source.grader) for source in settings.pool]]
     return plan.add(
         "curate",
@@ -135,5 +135,6 @@ def _add_generation(plan: Planner, settings: Curate, model: str, after: str, sha
         models=[model],
         shards=shards,
         allocation=allocation,
-        estimate=estimate,
+        estimate=estimate.figures,
+        rate_basis=estimate.rate_basis,
     )

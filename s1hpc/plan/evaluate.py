@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from s1hpc.plan.planner import Planner, decoding_estimate
+from s1hpc.plan.planner import Planner
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval, shaping_arguments
 from s1hpc.settings.subjects import Subject, subjects
 from s1hpc.store.steps import Allocation
@@ -68,8 +68,9 @@ def _add_model(plan: Planner, settings: Eval, label: str, subject: Subject) -> s
     )
     allocation = plan.engine_allocation(subject.model, settings.dtype, settings.resources, UNKNOWN_MINUTES)
     shards, problems = plan.shards(settings.shards, UNKNOWN_SHARDS), _problems(settings)
-    if estimate := decoding_estimate(subject.model, settings.dtype, problems * _tokens(settings, subject)):
-        minutes = 60 * estimate["gpu_hours"] / allocation.gpus
+    estimate = plan.decoding_estimate(subject.model, settings.dtype, problems * _tokens(settings, subject))
+    if estimate.figures:
+        minutes = 60 * estimate.figures["gpu_hours"] / allocation.gpus
         shards = plan.shards(settings.shards, min(math.ceil(minutes / SHARD_MINUTES), problems, MOST_SHARDS))
         limit = settings.resources.time or START_MINUTES + math.ceil(3 * minutes / shards)
         allocation = replace(allocation, minutes=limit)
@@ -83,7 +84,8 @@ def _add_model(plan: Planner, settings: Eval, label: str, subject: Subject) -> s
         models=foreign,
         shards=shards,
         allocation=allocation,
-        estimate=estimate,
+        estimate=estimate.figures,
+        rate_basis=estimate.rate_basis,
     )
 
 

@@ -2,35 +2,33 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from s1hpc.plan.rates import decoding_rate
 from s1hpc.settings.base import Resources
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import known_shape
+from s1hpc.settings.shapes import Shape, known_shape
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import digest, fingerprint
 from s1hpc.store.steps import Allocation, Step
 
 SMALL = Allocation()
 CONTEXTS_IN_MEMORY = 4
-# Guesses for an H100 in bfloat16, to size arrays by. They are not measurements.
-PARAMETER_TOKENS_PER_GPU_SECOND = 32e9 * 500
-MOST_TOKENS_PER_GPU_SECOND = 15000
 
 
 def _value_bytes(dtype: str) -> int:
     return 4 if dtype == "float32" else 2
 
 
-def decoding_estimate(model: str, dtype: str, tokens: float) -> dict[str, float]:
-    """Empty unless the model's size and the number of tokens are known."""
-    if not (tokens and (shape := known_shape(model))):
-        return {}
-    speed = min(PARAMETER_TOKENS_PER_GPU_SECOND / shape.parameters, MOST_TOKENS_PER_GPU_SECOND)
-    return {"gpu_hours": tokens / speed * _value_bytes(dtype) / 2 / 3600}
+@dataclass(frozen=True)
+class Estimate:
+    """What planning foresees of a GPU step; see `Step.estimate` and `Step.rate_basis`."""
+
+    figures: dict[str, float] = field(default_factory=dict)
+    rate_basis: str | None = None
 
 
 class Planner:
@@ -62,6 +60,7 @@ class Planner:
         outputs: Iterable[str] = (),
         online: bool = False,
         estimate: Mapping[str, float] | None = None,
+        rate_basis: str | None = None,
         version: int = 1,
     ) -> str:
         """Add a step and return its name.
@@ -99,6 +98,7 @@ class Planner:
             outputs=list(outputs),
             online=online,
             estimate=dict(estimate or {}),
+            rate_basis=rate_basis,
         )
         return name
 
@@ -123,11 +123,22 @@ class Planner:
             partition=wanted.partition,
         )
 
+    def shape(self, model: str) -> Shape | None:
+        return known_shape(model, self.cluster.env)
+
+    def decoding_estimate(self, model: str, dtype: str, tokens: float) -> Estimate:
+        """Empty unless the model's size and the number of tokens are known."""
+        shape = self.shape(model)
+        if shape is None or not tokens:
+            return Estimate()
+        rate = decoding_rate(self.cluster, shape, dtype)
+        return Estimate({"gpu_hours": tokens / rate.per_second / 3600}, rate.basis)
+
     def engine_allocation(self, model: str, dtype: str, wanted: Resources, minutes: int) -> Allocation:
         """One process with the fewest GPUs that hold the model and a few whole contexts."""
         gpu = self.cluster.gpu
         gpus = 1
-        if shape := known_shape(model):
+        if shape := self.shape(model):
             cache = CONTEXTS_IN_MEMORY * min(shape.max_position_embeddings, 32768) * shape.kv_values_per_token
             needed_gb = (shape.parameters + cache) * _value_bytes(dtype) / 2**30
             while needed_gb > 0.9 * gpu.memory_gb * gpus and 2 * gpus <= gpu.per_node:

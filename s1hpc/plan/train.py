@@ -5,8 +5,8 @@ from importlib.util import find_spec
 
 from s1hpc.errors import UserError
 from s1hpc.plan.capacity import Capacity, fewest_gpus
-from s1hpc.plan.planner import Planner
-from s1hpc.settings.shapes import known_shape
+from s1hpc.plan.planner import Estimate, Planner
+from s1hpc.plan.rates import training_rate
 from s1hpc.settings.train import Train
 from s1hpc.store.steps import Allocation
 
@@ -48,19 +48,20 @@ def add_steps(plan: Planner, settings: Train) -> None:
         publishes="train",
         # Not in the key, so that evaluating other models later leaves a finished training as it is.
         outputs=[f"{export}/config.json" for export in exports],
-        estimate=estimate,
+        estimate=estimate.figures,
+        rate_basis=estimate.rate_basis,
     )
 
 
-def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocation, dict[str, float]]:
-    gpu, wanted, shape = plan.cluster.gpu, settings.resources, known_shape(plan.job.model)
+def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocation, Estimate]:
+    gpu, wanted, shape = plan.cluster.gpu, settings.resources, plan.shape(plan.job.model)
     gpus = wanted.gpus_per_node or (fewest_gpus(shape, settings, gpu) if shape else gpu.per_node)
     if gpus > gpu.per_node and "train" in plan.submitting:
         raise UserError(
             f"train.resources.gpus_per_node is {gpus}, but the profile's gpu.per_node is {gpu.per_node}; "
             f"use --gpus-per-node {gpu.per_node} --nodes {math.ceil(wanted.nodes * gpus / gpu.per_node)}"
         )
-    host_gb, minutes, estimate = gpu.host_gb_per_gpu * gpus, UNKNOWN_MINUTES, {}
+    host_gb, minutes, estimate = gpu.host_gb_per_gpu * gpus, UNKNOWN_MINUTES, Estimate()
     if shape:
         if settings.group_size != "auto" and math.gcd(gpus, shape.num_attention_heads) % settings.group_size:
             raise UserError(
@@ -70,9 +71,10 @@ def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocatio
         capacity = Capacity(shape, settings, gpu, wanted.nodes, gpus)
         if "train" in plan.submitting:
             capacity.check(wanted.memory_gb or host_gb)
-        estimate = capacity.estimate(_rows(plan, settings), exports)
-        if "gpu_hours" in estimate:
-            minutes = START_MINUTES + math.ceil(3 * 60 * estimate["gpu_hours"] / (wanted.nodes * gpus))
+        rate = training_rate(plan.cluster, shape, settings.dtype)
+        estimate = Estimate(capacity.estimate(_rows(plan, settings), exports, rate.per_second), rate.basis)
+        if "gpu_hours" in estimate.figures:
+            minutes = START_MINUTES + math.ceil(3 * 60 * estimate.figures["gpu_hours"] / (wanted.nodes * gpus))
     default = Allocation(minutes, wanted.nodes, gpus, gpus, gpu.cpus_per_gpu, host_gb)
     return plan.allocation(wanted, default), estimate
 

@@ -32,7 +32,12 @@ def default_profile() -> str | None:
 def runs_folder(profile: str | Path | None = None, override: object = None) -> Path:
     name = profile or default_profile()
     settings = read_layers(locate(str(name), CLUSTERS, Path.cwd()), CLUSTERS) if name else {}
-    return Path(os.path.expandvars(str(override or settings.get("runs") or "runs"))).expanduser()
+    return expanded(str(override or settings.get("runs") or "runs"))
+
+
+def expanded(folder: str) -> Path:
+    """A profile's folder, such as `$SCRATCH/runs`, with its variables filled in."""
+    return Path(os.path.expandvars(folder)).expanduser()
 
 
 def named_run(name: str | Path, profile: str | Path | None = None) -> Run:

@@ -1,6 +1,7 @@
 """A model's size, as far as it can be known without the network."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,7 +44,7 @@ class Shape(Settings):
         return 2 * self.num_hidden_layers * self.num_key_value_heads * self.head_dim
 
 
-def known_shape(model: str) -> Shape | None:
+def known_shape(model: str, profile_env: Mapping[str, str | int] = {}) -> Shape | None:
     """From the model's folder, the shapes that ship in `configs/models.yaml`, or the hub's cache."""
     if Path(model).is_absolute():
         configs = [Path(model) / "config.json"]
@@ -52,8 +53,9 @@ def known_shape(model: str) -> Shape | None:
         if declared := read_yaml(PACKAGE / "configs/models.yaml").get(repository):
             return Shape.from_config(declared)
         # As huggingface_hub does; importing it here would fix its settings before a profile's are applied.
-        home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
-        cache = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
+        variables = os.environ | {name: str(value) for name, value in profile_env.items()}
+        home = variables.get("HF_HOME") or Path(variables.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+        cache = Path(variables.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
         snapshots = Path(cache, f"models--{repository.replace('/', '--')}", "snapshots")
         configs = sorted(snapshots.glob("*/config.json"), key=os.path.getmtime)
     try:

@@ -54,6 +54,8 @@ class Step:
     """Whether the step calls the Claude API."""
     estimate: dict[str, float]
     """What planning could foresee: `gpu_hours`, `dollars` (for the API), `disk_gb`, `gpu_memory_gb`."""
+    rate_basis: str | None = None
+    """Where the speed behind `gpu_hours` comes from."""
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:

@@ -41,6 +41,14 @@ def test_offloading_makes_room_unless_it_is_forbidden():
         planned(GEMMA, small_cards, offload=False)
 
 
+def test_offloading_is_told_the_host_memory_that_it_needs():
+    with pytest.raises(UserError, match=r"use --nodes 2, or offload to the host with .*memory_gb=684$"):
+        planned(LARGE)
+    with pytest.raises(UserError, match=r"more than the 128 GB of a node; use .*memory_gb=159$"):
+        planned(MEDIUM, offload=True)
+    assert planned(LARGE, resources={"memory_gb": 684})["train"].allocation.nodes == 1
+
+
 def test_a_setting_changes_only_the_keys_that_it_shapes():
     def changed(**train):
         before = planned(SMALL)

@@ -1,0 +1,90 @@
+"""The GPUs that clusters have, with the figures of their data sheets. It imports neither torch nor pydantic."""
+
+import re
+from dataclasses import dataclass, replace
+
+TERA = 1e12
+MIG_SLICES = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    name: str
+    peak_flops: float
+    """Dense bfloat16 on the tensor cores; float16 on a card that has no bfloat16."""
+    float32_flops: float
+    """Without TF32, as torch multiplies by default."""
+    bytes_per_second: float
+    """The bandwidth of its memory."""
+    compute_capability: tuple[int, int]
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.compute_capability >= (8, 0)
+
+
+# The first pattern that matches counts, so a variant comes before its family.
+_TABLE = [
+    # pattern, name, bfloat16 TFLOPS, float32 TFLOPS, TB/s, compute capability
+    (r"gb200", "GB200", 2500, 80, 8.0, (10, 0)),
+    (r"b200", "B200", 2250, 75, 7.7, (10, 0)),
+    (r"gh200", "GH200", 989, 67, 4.0, (9, 0)),
+    (r"h200.*nvl", "H200 NVL", 835, 60, 4.8, (9, 0)),
+    (r"h200", "H200", 989, 67, 4.8, (9, 0)),
+    (r"h100.*nvl", "H100 NVL", 835, 60, 3.9, (9, 0)),
+    (r"h100.*pcie", "H100 PCIe", 756, 51, 2.0, (9, 0)),
+    (r"h100", "H100", 989, 67, 3.35, (9, 0)),
+    (r"l40s", "L40S", 362, 91.6, 0.864, (8, 9)),
+    (r"l40", "L40", 181, 90.5, 0.864, (8, 9)),
+    (r"\bl4", "L4", 121, 30.3, 0.3, (8, 9)),
+    (r"6000 ?ada", "RTX 6000 Ada", 364, 91.1, 0.96, (8, 9)),
+    (r"4090", "RTX 4090", 165, 82.6, 1.008, (8, 9)),
+    (r"a6000", "RTX A6000", 155, 38.7, 0.768, (8, 6)),
+    (r"a5000", "RTX A5000", 111, 27.8, 0.768, (8, 6)),
+    (r"3090", "RTX 3090", 71, 35.6, 0.936, (8, 6)),
+    (r"a40", "A40", 150, 37.4, 0.696, (8, 6)),
+    (r"a10g", "A10G", 70, 35, 0.6, (8, 6)),
+    (r"a10", "A10", 125, 31.2, 0.6, (8, 6)),
+    (r"a100.*80", "A100 80GB", 312, 19.5, 2.039, (8, 0)),
+    (r"a100", "A100", 312, 19.5, 1.555, (8, 0)),
+    (r"a30", "A30", 165, 10.3, 0.933, (8, 0)),
+    (r"\bt4", "T4", 65, 8.1, 0.32, (7, 5)),
+    (r"v100", "V100", 125, 15.7, 0.9, (7, 0)),
+    (r"p100", "P100", 21.2, 10.6, 0.732, (6, 0)),
+]
+CARDS = {
+    pattern: Card(
+        name=name,
+        peak_flops=bfloat16 * TERA,
+        float32_flops=float32 * TERA,
+        bytes_per_second=bandwidth * TERA,
+        compute_capability=capability,
+    )
+    for pattern, name, bfloat16, float32, bandwidth, capability in _TABLE
+}
+H100 = CARDS["h100"]
+
+
+def find_card(name: str) -> Card | None:
+    """By torch's name for a device, such as `NVIDIA A100-SXM4-80GB`, or by a Slurm GRES type, such as `a100_80gb`."""
+    words = re.sub(r"[_-]", " ", name.lower())
+    for pattern, card in CARDS.items():
+        # No digit may follow: an A4000 is no A40.
+        if re.search(rf"(?:{pattern})(?!\d)", words):
+            return _instance(card, words)
+    return None
+
+
+def _instance(card: Card, words: str) -> Card:
+    """The card, or the share of it that a MIG profile such as `3g.40gb` names."""
+    profile = re.search(r"(\d)g\.\d+gb", words)
+    if profile is None:
+        return card
+    share = int(profile[1]) / MIG_SLICES
+    return replace(
+        card,
+        name=f"{card.name} {profile[0]}",
+        peak_flops=share * card.peak_flops,
+        float32_flops=share * card.float32_flops,
+        bytes_per_second=share * card.bytes_per_second,
+    )

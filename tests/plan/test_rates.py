@@ -1,0 +1,94 @@
+"""Estimates follow the card, the type of the arithmetic, offloading, and what was measured."""
+
+import pytest
+
+from commands import s1hpc
+from s1hpc.cards import find_card
+from s1hpc.errors import UserError
+from s1hpc.plan.rates import MeasuredRates, save_rates
+from s1hpc.plan.steps import plan_steps
+from s1hpc.settings.cluster import Cluster
+from s1hpc.settings.job import Job
+from s1hpc.settings.shapes import known_shape
+from s1hpc.train.memory import flops
+
+MODEL = "Qwen/Qwen2.5-7B-Instruct"
+TRAINED = MeasuredRates(card="Card X", training_flops_per_second=1e14, decoding_parameter_tokens_per_second=None)
+DECODED = MeasuredRates(card="Card X", training_flops_per_second=None, decoding_parameter_tokens_per_second=4e12)
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def gpu_steps(cluster, model=MODEL, **train):
+    data = {"hub": "owner/traces", "rows": 1000}
+    job = Job.model_validate({"model": model, "train": {"data": data, **train}, "eval": {"benchmarks": "aime24"}})
+    return [step for step in plan_steps(job, cluster, machine=None) if step.allocation.gpus]
+
+
+def hours(cluster, **options):
+    return [step.estimate["gpu_hours"] for step in gpu_steps(cluster, **options)]
+
+
+@pytest.mark.parametrize(
+    ("expected", "names"),
+    [
+        ("H100", ["NVIDIA H100 80GB HBM3", "h100", "nvidia_h100_80gb_hbm3"]),
+        ("H100 PCIe", ["NVIDIA H100 PCIe", "h100-pcie"]),
+        ("H100 3g.40gb", ["nvidia_h100_80gb_hbm3_3g.40gb", "NVIDIA H100 80GB HBM3 MIG 3g.40gb"]),
+        ("GH200", ["NVIDIA GH200 480GB", "gh200"]),
+        ("A100", ["NVIDIA A100-SXM4-40GB", "a100"]),
+        ("A100 80GB", ["NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe", "a100_80gb", "a100-80"]),
+        ("V100", ["Tesla V100-SXM2-32GB", "v100l", "tesla_v100"]),
+        ("L4", ["NVIDIA L4", "nvidia_l4"]),
+        ("L40S", ["NVIDIA L40S", "l40s"]),
+        (None, ["NVIDIA RTX A4000", "NVIDIA RTX A1000", "NVIDIA T400", "mi250", "cpu", ""]),
+    ],
+)
+def test_cards_go_by_torchs_names_and_by_slurms(expected, names):
+    assert [getattr(find_card(name), "name", None) for name in names] == [expected] * len(names)
+
+
+def test_training_scales_with_the_arithmetic_and_decoding_with_the_memory():
+    training, decoding = hours(Cluster())
+    assert hours(Cluster(gpu={"type": "h100"})) == [training, decoding]
+    assert hours(Cluster(gpu={"type": "a100_80gb"})) == pytest.approx([training * 989 / 312, decoding * 3350 / 2039])
+    assert hours(Cluster(), dtype="float32")[0] == pytest.approx(training * 989 / 67)
+    assert hours(Cluster(), offload=True, resources={"memory_gb": 256})[0] > 1.2 * training
+
+
+def test_measured_rates_replace_the_cards_one_figure_at_a_time():
+    cluster = Cluster(gpu={"type": "a100_80gb"})
+    _, projected = hours(cluster)
+    save_rates(cluster, MODEL, TRAINED)
+    measured = 5000 * flops(known_shape(MODEL), 5600) / 1e14 / 3600
+    assert hours(cluster) == pytest.approx([measured, projected])
+    save_rates(cluster, MODEL, DECODED)
+    assert hours(cluster) == pytest.approx([measured, 30 * 6700 * known_shape(MODEL).parameters / 4e12 / 3600])
+    assert [step.rate_basis for step in gpu_steps(cluster)] == ["measured on Card X"] * 2
+
+
+def test_rates_serve_only_the_same_gpus_shape_and_type():
+    save_rates(Cluster(), MODEL, TRAINED)
+    others = [
+        gpu_steps(Cluster(gpu={"partition": "other"})),
+        gpu_steps(Cluster(gpu={"memory_gb": 94})),
+        gpu_steps(Cluster(device="cpu")),
+        gpu_steps(Cluster(), model="Qwen/Qwen2.5-1.5B-Instruct"),
+        gpu_steps(Cluster(), dtype="float32"),
+    ]
+    assert {steps[0].rate_basis for steps in others} == {"projected for an assumed H100"}
+    assert gpu_steps(Cluster(gpu={"memory_gb": 80, "cpus_per_gpu": 4}))[0].rate_basis == "measured on Card X"
+
+
+def test_a_damaged_file_of_rates_is_named():
+    path = save_rates(Cluster(), MODEL, TRAINED)
+    path.write_text("{")
+    with pytest.raises(UserError, match=f"{path.name}; delete"):
+        hours(Cluster())
+
+
+def test_the_plan_says_where_its_times_come_from():
+    save_rates(Cluster(gpu={"type": "h200"}), MODEL, TRAINED)
+    shown = s1hpc("submit", "all", "--job", "s1-7b", "--set", "cluster.gpu.type=h200", "--dry-run").stdout
+    assert "Times of train are measured on Card X." in shown
+    assert "Times of eval-trained, eval-base are projected for the H200." in shown
