@@ -26,6 +26,7 @@ from s1hpc.train.batches import Documents, Sample, balance, share, share_tokens,
 from s1hpc.train.memory import GIB, Memory, Recomputed, flops
 from s1hpc.train.model import Decoder
 from s1hpc.train.ranks import joined
+from s1hpc.train.selftest import gradient_error
 from s1hpc.train.trainer import Layout, Objective, Trainer
 
 FAMILIES = {
@@ -124,8 +125,7 @@ def _gradient_error(
     trainer = Trainer(config, ranks, layout, Objective(weighting))
     trainer.model.load(folder)
     if leaky:
-        kernel = trainer.model.kernel
-        trainer.model.kernel = lambda q, k, v, _, scores: kernel(q, k, v, Documents.of([len(q)], q.device), scores)
+        trainer.model.kernel = leaky_kernel
     found = trainer.backward(batch)
     grads = {name: weight.grad.full_tensor() for name, weight in trainer.model.named_parameters()}
     if not ranks.first:
@@ -135,6 +135,22 @@ def _gradient_error(
     expected.backward()
     errors = [(grads[name] - weight.grad).norm() / weight.grad.norm() for name, weight in stock.named_parameters()]
     return float(torch.tensor([*errors, abs(found / expected.item() - 1)]).max())
+
+
+def leaky_kernel(query, key, value, _documents, scores):
+    return kernels.sdpa()(query, key, value, Documents.of([len(query)], query.device), scores)
+
+
+def errors_of_kernels(folder):
+    kernels.KERNELS["leaky"] = lambda: leaky_kernel
+    config = AutoConfig.from_pretrained(folder)
+    with joined("cpu") as ranks:
+        memory = Memory(Shape.from_config(config.to_dict()), math.inf, ranks.size, compiled=False)
+        return {
+            (kernel, dtype): gradient_error(config, ranks, Layout(memory, dtype, kernel, ranks.size, 4096))
+            for kernel in ("sdpa", "leaky")
+            for dtype in (torch.float32, torch.bfloat16)
+        }
 
 
 class StopAfter(threading.Event):

@@ -24,7 +24,10 @@ def _miniature(config: Any) -> Any:
     small = copy.deepcopy(config)
     small.update({name: value for name, value in SHRUNK.items() if getattr(config, name, None)})
     small.update({"num_attention_heads": 2, "num_key_value_heads": 1, "hidden_size": 2 * head_size})
-    small.update({"intermediate_size": 32, "vocab_size": VOCABULARY, "initializer_range": (2 * head_size) ** -0.5})
+    small.update({"initializer_range": (2 * head_size) ** -0.5})
+    # By pattern, since experts and per-layer embeddings have sizes of their own, and would take gigabytes.
+    small.update({name: 32 for name in vars(config) if name.endswith("intermediate_size")})
+    small.update({name: VOCABULARY for name in vars(config) if name.startswith("vocab_size")})
     small.update(dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"]))
     return small
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
@@ -44,7 +45,8 @@ class Checkpoints:
     def save(self, step: int) -> None:
         """The earlier checkpoint goes only when this one is whole."""
         with publishing(self.folder / f"step-{step}", self.ranks) as partial:
-            save(self._state(), checkpoint_id=partial)
+            # Copying ahead takes pinned memory, which torch rounds up to powers of two and never gives back.
+            save(self._state(), storage_writer=FileSystemWriter(partial, per_thread_copy_ahead=0))
         if self.ranks.first:
             for path in set(self.folder.iterdir()) - {self.folder / f"step-{step}"}:
                 shutil.rmtree(path, ignore_errors=True)

@@ -155,8 +155,7 @@ def self_test(kernel: Kernel, config: Any, head_size: int, dtype: torch.dtype, d
 
 def choose_kernel(wanted: str, config: Any, head_size: int, dtype: torch.dtype, ranks: Ranks) -> str:
     """The first kernel that passes on every rank."""
-    names = [wanted] if wanted != "auto" else list(KERNELS) if ranks.device.type == "cuda" else ["sdpa"]
-    for name in names:
+    for name in _candidates(wanted, dtype, ranks):
         fault = ""
         try:
             self_test(KERNELS[name](), config, head_size, dtype, ranks.device)
@@ -167,3 +166,23 @@ def choose_kernel(wanted: str, config: Any, head_size: int, dtype: torch.dtype, 
         verdict = f"attention kernel {name} cannot be used: {fault or 'it failed on another rank'}"
         ranks.say(verdict)
     raise UserError(f"{verdict}; choose another with train.attention")
+
+
+def _candidates(wanted: str, dtype: torch.dtype, ranks: Ranks) -> list[str]:
+    """The kernels to try, the fastest first. One that is not installed is no fault, unless it was asked for."""
+    if wanted != "auto":
+        return [wanted]
+    if ranks.device.type != "cuda" or dtype == torch.float32:
+        return ["sdpa"]
+    missing_anywhere = ranks.most(*(not is_installed(name) for name in KERNELS))
+    return [name for name, missing in zip(KERNELS, missing_anywhere, strict=True) if not missing]
+
+
+def is_installed(name: str) -> bool:
+    try:
+        KERNELS[name]()
+    except (ModuleNotFoundError, AttributeError):  # flash-attn 4 leaves an empty package under the name of version 2.
+        return False
+    except Exception:  # It is there, but broken, and its self-test will say how.
+        return True
+    return True

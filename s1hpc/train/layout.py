@@ -11,6 +11,7 @@ import torch
 from s1hpc.errors import UserError
 from s1hpc.settings.shapes import Shape
 from s1hpc.settings.train import Train
+from s1hpc.train.compiler import choose_compiled
 from s1hpc.train.kernels import choose_kernel
 from s1hpc.train.memory import GIB, Memory, widest_group
 from s1hpc.train.ranks import Ranks
@@ -52,7 +53,7 @@ def choose_layout(settings: Train, config: Any, longest: int, ranks: Ranks) -> L
         capacity,
         shards=ranks.per_node if settings.sharding == "node" else ranks.size,
         value_bytes=dtype.itemsize,
-        compiled=on_gpu if settings.compile == "auto" else settings.compile,
+        compiled=choose_compiled(settings.compile, ranks),
     )
     slow_link = ranks.size > ranks.per_node and _link_is_slow(ranks)
     memory = fit_memory(settings, memory, math.ceil(longest / group_size), ranks.per_node if slow_link else None)

@@ -11,6 +11,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from s1hpc.errors import WorkError
+
 PATIENCE = timedelta(minutes=30)
 """How long a rank waits for the others. Saving 400 GB to a busy file system has to fit in it."""
 
@@ -53,7 +55,7 @@ class Ranks:
 
 
 @contextmanager
-def joined(device_type: str) -> Iterator[Ranks]:
+def joined(device_type: str, patience: timedelta = PATIENCE) -> Iterator[Ranks]:
     """Join the ranks that the environment names, as torchrun would set it. With none named, work alone."""
     device = torch.device("cpu")
     if device_type == "cuda":
@@ -65,7 +67,7 @@ def joined(device_type: str) -> Iterator[Ranks]:
     backend = "nccl" if device_type == "cuda" else "gloo"
     ours = not dist.is_initialized()
     if ours and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        dist.init_process_group(backend, timeout=PATIENCE)
+        _connect(backend, device, patience)
     elif ours:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
     try:
@@ -75,3 +77,17 @@ def joined(device_type: str) -> Iterator[Ranks]:
         # After an error the other ranks may be inside a collective, and NCCL would wait for them before we report it.
         if ours and (backend == "gloo" or not sys.exception()):
             dist.destroy_process_group()
+
+
+def _connect(backend: str, device: torch.device, patience: timedelta) -> None:
+    try:
+        dist.init_process_group(backend, timeout=patience)
+        # NCCL opens no connection before the first collective.
+        dist.all_reduce(torch.zeros(1, device=device))
+    except RuntimeError as error:
+        variable = f"{backend.upper()}_SOCKET_IFNAME"
+        cause = " ".join(str(error).partition("Exception raised from")[0].split())[:400]
+        raise WorkError(
+            f"the ranks cannot connect over network interface {os.environ.get(variable, '(the default)')}: {cause}; "
+            f"set {variable} in the profile's env to an interface that joins the nodes"
+        ) from error

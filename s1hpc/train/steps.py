@@ -57,6 +57,8 @@ class Training:
         objective = Objective(settings.weighting, settings.betas, settings.weight_decay, settings.max_grad_norm)
         self.trainer = Trainer(config, ranks, layout, objective)
         self.checkpoints = Checkpoints(task.folder / "checkpoints", self.trainer)
+        self.save_seconds: float | None = None
+        """How long the last checkpoint took to write."""
 
     def run(self) -> None:
         done, steps = self._resume(), len(self.batches)
@@ -78,7 +80,8 @@ class Training:
                     start = time.monotonic()
                     self.checkpoints.save(step)
                     saved_at = time.monotonic()
-                    self.ranks.say(f"saved a checkpoint of step {step} in {saved_at - start:.0f} s")
+                    self.save_seconds = saved_at - start
+                    self.ranks.say(f"saved a checkpoint of step {step} in {self.save_seconds:.0f} s")
                     if stop:
                         raise Interrupted
         if self.each_epoch and self.ranks.first:

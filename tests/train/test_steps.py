@@ -152,3 +152,10 @@ def test_a_row_without_thinking_is_refused(tmp_path, job):
     data = write_rows(tmp_path / "gappy.jsonl", [ROWS[0], ROWS[1] | {"thinking": " "}])
     with pytest.raises(UserError, match="row 2 of gappy has no thinking"):
         do_steps(tmp_path / "run", job(data=data), until="tokenize")
+
+
+def test_an_architecture_that_cannot_be_trained_is_refused_before_the_gpus(tmp_path, job, tiny_model):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "config.json").write_text(json.dumps(read_json(model / "config.json") | {"attention_dropout": 0.5}))
+    with pytest.raises(UserError, match=r"cannot train .*without dropout"):
+        do_steps(tmp_path / "run", job() | {"model": str(model)}, until="tokenize")
