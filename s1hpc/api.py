@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from s1hpc.launch.checks import Check
     from s1hpc.plan.machine import Machine
     from s1hpc.plan.request import Plan
+    from s1hpc.rehearse.findings import Rehearsal
     from s1hpc.report.summary import Report
 
 RunPath = str | Path
@@ -120,6 +121,17 @@ def doctor(*stages: str, **options: Any) -> dict[str, list[str]]:
 
     agenda = _agenda(_plan(stages, options), [])
     return {name: [problem for check in checks for problem in check(agenda)] for name, checks in FOR_DOCTOR.items()}
+
+
+def rehearse(
+    *stages: str, local: bool = False, on_status: Callable[[RunStatus], None] = _ignore, **options: Any
+) -> Rehearsal:
+    """Do the stages' GPU steps in miniature on their own nodes, or with `local` here. The job's run is only read."""
+    from s1hpc.launch.local import this_machine
+    from s1hpc.rehearse.running import rehearse
+
+    machine = this_machine() if local else None
+    return rehearse(_plan(stages, options, machine), on_status)
 
 
 def fetch(*stages: str, on_download: Callable[[str], None] = _ignore, **options: Any) -> Path:

@@ -1,5 +1,6 @@
 """The commands that get a cluster ready."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,9 @@ import click
 from s1hpc import api
 from s1hpc.cli import display
 from s1hpc.cli.options import STAGE, planning
+from s1hpc.errors import WorkError
+
+VERDICTS = {"passed": "ok", "failed": "FAIL", "skipped": "not needed", "not reached": "not reached"}
 
 
 @click.command()
@@ -45,4 +49,34 @@ def fetch(stages: tuple[str, ...], **options: Any) -> None:
     click.echo(f"Fetched; the revisions are pinned in {display.short(run / 'run.json')}")
 
 
-COMMANDS = [init, doctor, fetch]
+@click.command()
+@click.argument("stages", nargs=-1, type=STAGE, metavar="[STAGE]...")
+@planning
+@click.option("--local", is_flag=True, help="Rehearse on this machine, as `s1hpc run` would work.")
+def rehearse(stages: tuple[str, ...], local: bool, **options: Any) -> None:
+    """Try a job's GPU steps in miniature on their own nodes.
+
+    Waits, and prints what works and how fast. No weights are downloaded, and the job's run is left as it is.
+    Ctrl-C cancels the rehearsal.
+    """
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A lost terminal cancels it too, unless under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    try:
+        with display.following(transient=True) as show:
+            rehearsal = api.rehearse(*stages, local=local, on_status=show, **options)
+    except KeyboardInterrupt:
+        raise WorkError("the rehearsal was cancelled") from None
+
+    rows = [[each.step, each.check, VERDICTS[each.verdict], each.detail] for each in rehearsal.findings]
+    click.echo("\n".join(display.table(["step", "check", "result", "detail"], rows)) + "\n")
+    if rehearsal.rates:
+        click.echo(display.plain(f"Later plans use these rates, from {display.short(rehearsal.rates[0].parent)}"))
+    if rehearsal.logs:
+        click.echo(display.plain(f"The logs are in {display.short(rehearsal.logs)}"))
+    if not rehearsal.passed:
+        failed = dict.fromkeys(each.check for each in rehearsal.findings if each.verdict == "failed")
+        raise WorkError(f"the rehearsal failed: {', '.join(failed)}")
+    click.echo(f"The rehearsal passed. Next: s1hpc {'run' if local else 'submit'}, with the same options")
+
+
+COMMANDS = [init, doctor, fetch, rehearse]

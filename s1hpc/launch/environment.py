@@ -1,7 +1,9 @@
 """The variables that a worker sets for torch and vLLM before it imports them."""
 
+import ctypes
 import os
 import re
+import socket
 import sys
 import tempfile
 import zlib
@@ -18,6 +20,8 @@ DEVICE = "S1HPC_DEVICE"
 START = "S1HPC_START"
 RUNNER = "S1HPC_RUNNER"
 LOG = "S1HPC_LOG"
+FIRST_DRIVERS = {12: 525, 13: 580}
+"""The oldest NVIDIA driver for each major version of CUDA."""
 
 
 def frozen_python(cluster: Cluster, submission: Submission) -> tuple[list[str], dict[str, str]]:
@@ -77,4 +81,26 @@ def device(step: Step, cluster: Cluster) -> Device:
             f"step {step.name} needs a GPU, and torch {torch.__version__} finds none; "
             "check that it is a CUDA build, and the profile's gpu and setup"
         )
+    if torch.version.cuda:
+        require_driver(torch.version.cuda)
     return "cuda"
+
+
+def driver_cuda_version() -> tuple[int, int]:
+    """The newest CUDA that the node's driver runs, as major and minor. Asking does not initialise CUDA."""
+    version = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def require_driver(torch_cuda: str) -> None:
+    """torch counts GPUs under any driver. It computes under those of its own major version of CUDA, or a later one."""
+    needed = int(torch_cuda.partition(".")[0])
+    major, minor = driver_cuda_version()
+    if major >= needed:
+        return
+    driver = f"driver {FIRST_DRIVERS[needed]} or later" if needed in FIRST_DRIVERS else "a newer driver"
+    raise WorkError(
+        f"the NVIDIA driver of {socket.gethostname()} is too old: it runs CUDA up to {major}.{minor}, and torch is "
+        f"built for {torch_cuda}; ask for nodes with {driver}, or install torch and vLLM built for CUDA {major}"
+    )

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import environment
@@ -24,17 +25,18 @@ from s1hpc.store.steps import Step
 POLL_SECONDS = 0.05
 SHOW_SECONDS = 0.5
 SAVING_SECONDS = 60
+AMD_DRIVER = Path("/dev/kfd")
 Process = subprocess.Popen[bytes]
 
 
 def this_machine() -> Machine:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not shutil.which("nvidia-smi"):
+    if not (shutil.which("nvidia-smi") or AMD_DRIVER.exists()):
         return Machine(cores)
     # Asked of torch, because a CPU build cannot use them, and in a child, because this process stays light.
     asking = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
     count = int(subprocess.run(asking, capture_output=True, text=True, check=True).stdout.split()[-1])
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES")
     return Machine(cores, tuple(visible.split(",") if visible else map(str, range(count)))[:count])
 
 
@@ -83,6 +85,7 @@ class _StepRunner:
         ranks = max(len(gpus), 1) if step.allocation.nodes * step.allocation.tasks_per_node > 1 else 1
         if together * ranks > 1:  # A process on its own is best left to count the physical cores itself.
             variables.setdefault("OMP_NUM_THREADS", str(max(self.machine.cores // (together * ranks), 1)))
+        variables.pop("HIP_VISIBLE_DEVICES", None)  # ROCm would obey it instead of the choice below.
         variables |= {
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             environment.DEVICE: "cuda" if gpus else "cpu",

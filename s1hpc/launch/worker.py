@@ -27,6 +27,8 @@ from s1hpc.store.steps import Step
 BEAT_SECONDS = 5
 LOCAL_BEAT_SECONDS = 0.5
 FRUITLESS_ATTEMPTS = 3
+SAVING_SHARE_OF_WARNING = 0.9
+"""After this much of the warning time, a step is requeued whether or not it has saved."""
 
 
 class Worker:
@@ -108,7 +110,8 @@ class Worker:
             self.signals.terminate()
         attempt.save(self.run.attempts_folder(step))
         warned_at = self.signals.warned_at
-        if warned_at and time.monotonic() - warned_at > 0.9 * self.cluster.warning(step.allocation.minutes):
+        saving_seconds = SAVING_SHARE_OF_WARNING * self.cluster.warning(step.allocation.minutes)
+        if warned_at and time.monotonic() - warned_at > saving_seconds:
             with suppress(WorkError):  # The step is slow to stop, and past the limit nothing would restart it.
                 self._requeue(step, attempt)
 

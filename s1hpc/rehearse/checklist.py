@@ -1,0 +1,91 @@
+"""The checks of a rehearsal, and the record that each process keeps of them."""
+
+import os
+import shutil
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from s1hpc.store.files import Journal
+
+DISK = "disk"
+JOB_START = "job start"
+RANDOM_WEIGHTS = "random weights"
+DRIVER = "driver"
+COMPILER = "compiler"
+LINK = "link speed"
+KERNEL = "attention kernel"
+LAYOUT = "memory layout"
+GRADIENT = "gradient check"
+TOKENS = "tokens a second"
+STORAGE = "storage speed"
+RESUME = "resume and export"
+ENGINE = "engine start"
+
+OF_MINIATURE = (RANDOM_WEIGHTS,)
+OF_TRAINING = (DRIVER, COMPILER, LINK, KERNEL, LAYOUT, GRADIENT, TOKENS, STORAGE, RESUME)
+OF_ENGINE = (DRIVER, COMPILER, ENGINE, TOKENS)
+
+State = Literal["begun", "passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    check: str
+    state: State
+    detail: str
+    rank: int
+    host: str
+    figures: dict[str, Any] = field(default_factory=dict)
+    """What later plans may use."""
+
+
+class Checklist:
+    """A check is noted as it begins, so that a crash, a hang or an exception can be put down to it afterwards."""
+
+    def __init__(self, step_folder: Path) -> None:
+        self._journal = Journal(step_folder / "checklist")
+        self._check = JOB_START
+
+    def begin(self, check: str) -> None:
+        self._check = check
+        self._add("begun", "", {})
+
+    def passed(self, detail: str, **figures: Any) -> None:
+        self._add("passed", detail, figures)
+
+    def failed(self, cause_and_fix: str) -> None:
+        """For a failure after which the other checks can go on. Any other is raised."""
+        self._add("failed", cause_and_fix, {})
+
+    def skipped(self, reason: str) -> None:
+        self._add("skipped", reason, {})
+
+    def entries(self) -> list[Entry]:
+        """Of all ranks, each in its own order."""
+        return [Entry(**entry) for entry in self._journal]
+
+    def _add(self, state: State, detail: str, figures: dict[str, Any]) -> None:
+        print(f"{self._check}: {state} {detail}".rstrip(), flush=True)
+        rank = int(os.environ.get("RANK", 0))
+        host = socket.gethostname()
+        self._journal.append(Entry(check=self._check, state=state, detail=detail, rank=rank, host=host, figures=figures))
+
+
+def size(count: float) -> str:
+    """A number of bytes, in words."""
+    if count < 1e9:
+        return f"{count / 1e6:,.0f} MB"
+    return f"{count / 1e9:,.1f} GB"
+
+
+def disk_shortage(folder: Path, needed_bytes: float, purpose: str) -> str | None:
+    """Asked before writing, because a rehearsal that fills the disk would end the user's other jobs."""
+    free_bytes = shutil.disk_usage(folder).free
+    if needed_bytes <= free_bytes:
+        return None
+    return (
+        f"the disk is too full: {purpose} take {size(needed_bytes)}, and {size(free_bytes)} are free; "
+        "free some space, or choose another --run"
+    )

@@ -1,0 +1,145 @@
+"""A step that decodes, in miniature: the real evaluation step on a few problems, with the stage's own engine."""
+
+import statistics
+import time
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+
+from s1hpc.engines.opening import resolve_engine
+from s1hpc.evaluate.checks import read_benchmarks
+from s1hpc.evaluate.decode import decode
+from s1hpc.rehearse import checklist
+from s1hpc.rehearse.checklist import Checklist
+from s1hpc.rehearse.miniature import MODEL
+from s1hpc.rehearse.node import check_node
+from s1hpc.settings.evaluate import Eval
+from s1hpc.settings.job import Job
+from s1hpc.settings.shapes import Shape, known_shape
+from s1hpc.settings.sources import Source
+from s1hpc.store.files import read_json
+from s1hpc.store.task import Task
+
+PROBLEMS = {"cuda": 64, "cpu": 4}
+THINKING_TOKENS = {"cuda": 512, "cpu": 24}
+ANSWER_TOKENS = 4
+
+
+def rehearse(
+    job: Job,
+    task: Task,
+    source: str,
+    miniature: str,
+    profile_gb: float | None,
+    name: str,
+    stage: str,
+    format: str,
+    forced: bool,
+    exported: bool,
+) -> None:
+    checks = Checklist(task.folder)
+    settings = _few_problems(job, stage, task.device, forced)
+    checks.begin(checklist.ENGINE)
+    vllm_on_gpu = task.device == "cuda" and resolve_engine(settings.engine, task.device) == "vllm"
+    node = check_node(checks, task.device, profile_gb, needs_compiler=vllm_on_gpu)
+
+    results = task.run.results()
+    if not results[miniature].done:
+        return
+    folder, origin = results[miniature].folder / MODEL, "the random weights"
+    if exported and (results["train"].folder / "model").exists():
+        folder, origin = results["train"].folder / "model", "the export"
+
+    checks.begin(checklist.ENGINE)
+    small_job = Job(model=str(folder), format=format, eval=settings)
+    read_benchmarks(small_job, task)
+    clock = _EngineClock(task, checks)
+    # A cache of its own, since a stored answer would start no engine.
+    task = replace(task, inputs={"benchmarks": results[name]}, cache=task.folder / f"cache-{clock.began}")
+    decode(small_job, replace(task, progress=clock), "base", [budget.name for budget in settings.budgets()])
+
+    record = read_json(task.part("engine.json"))
+    checks.begin(checklist.ENGINE)
+    checks.passed(
+        f"{record['engine']} {record['version']} loaded {origin} in {clock.start_seconds:.0f} s; "
+        f"{record['dtype']}, {record['parallelism']}"
+    )
+    checks.begin(checklist.TOKENS)
+    tokens_per_second = record["decoded"] / clock.warm_seconds
+    detail = f"the miniature decodes {tokens_per_second:,.0f}, on {settings.limit} problems at once"
+    small, real = known_shape(str(folder)), known_shape(source)
+    if small is None or real is None:
+        checks.passed(detail)
+        return
+    projected = tokens_per_second * _parameters_read(small) / _parameters_read(real)
+    gpus = torch.cuda.device_count() if task.device == "cuda" else 1
+    checks.passed(
+        f"{detail}; projected for the real model: {projected:,.0f}",
+        card=node.card,
+        decoding_parameter_tokens_per_second=projected * real.parameters / gpus,
+    )
+
+
+def _few_problems(job: Job, stage: str, device: str, forced: bool) -> Eval:
+    """Solvers and the teacher generate as setting `plain` does, so one evaluation stands for all three."""
+    sums = Source(name="sums", generated="sums-test")
+    if stage == "eval":
+        assert job.eval
+        settings = job.eval
+    else:
+        assert job.curate
+        settings = Eval(
+            benchmarks=[sums],
+            engine=job.curate.engine,
+            engine_arguments=job.curate.engine_arguments,
+            dtype=job.curate.dtype,
+            temperature=job.curate.solver_temperature,
+        )
+    few = {
+        "models": ["base"],
+        "baseline": False,
+        "benchmarks": [sums],
+        "limit": PROBLEMS[device],
+        "samples": 1,
+        "plain": not forced,
+        "caps": [THINKING_TOKENS[device] // 2] if forced else [],
+        "waits": [1] if forced else [],
+        "minimums": [],
+        "max_thinking": THINKING_TOKENS[device],
+        "max_answer": ANSWER_TOKENS,
+    }
+    return settings.model_copy(update=few)
+
+
+def _parameters_read(shape: Shape) -> int:
+    """For each token: the layers and the output head, but only one row of the input embedding."""
+    return shape.num_hidden_layers * shape.layer_parameters + shape.vocab_size * shape.hidden_size
+
+
+class _EngineClock:
+    """Takes the place of the task's `progress`, which the request loop calls for each step of the engine."""
+
+    def __init__(self, task: Task, checks: Checklist) -> None:
+        self._task, self._checks = task, checks
+        self.began = time.monotonic()
+        self._ticks: list[float] = []
+
+    def __call__(self, done: int, total: int | None = None, note: str = "") -> None:
+        self._task.progress(done, total, note)
+        if total is None:  # The loop gives no total until the engine is up.
+            return
+        if not self._ticks:
+            self._checks.passed(f"started in {time.monotonic() - self.began:.0f} s")
+            self._checks.begin(checklist.TOKENS)
+        self._ticks.append(time.monotonic())
+
+    @property
+    def start_seconds(self) -> float:
+        return self._ticks[0] - self.began
+
+    @property
+    def warm_seconds(self) -> float:
+        """All steps at the pace of the later half, because the first ones compile."""
+        steps = [after - before for before, after in pairwise(self._ticks)]
+        return len(steps) * statistics.mean(steps[len(steps) // 2 :])

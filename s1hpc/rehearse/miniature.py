@@ -1,0 +1,114 @@
+"""A CPU step: a few random layers of a model's real width, with its tokenizer, and made-up traces to train on."""
+
+import random
+import shutil
+from pathlib import Path
+from typing import Any
+
+from s1hpc.data.hub import TOKENIZER_FILES
+from s1hpc.errors import WorkError
+from s1hpc.plan.capacity import TYPICAL_TOKENS
+from s1hpc.rehearse.checklist import RANDOM_WEIGHTS, Checklist, disk_shortage, size
+from s1hpc.settings.job import Job
+from s1hpc.settings.sources import Source
+from s1hpc.store.files import read_json, write_json, write_lines
+from s1hpc.store.task import Task
+from s1hpc.thinking.chat import Chat
+from s1hpc.train.samples import settings_and_chat, tokenize
+
+MODEL = "model"
+TRACES = "traces.jsonl"
+STEPS = 8
+MOST_SAMPLES_A_STEP = 64
+# A CPU would take many minutes for one step of the real size.
+CPU_SAMPLES_A_STEP = 4
+CPU_SAMPLE_TOKENS = 96
+WORDS = ("the", "sum", "of", "each", "term", "is", "so", "we", "add", "one", "and", "then", "check", "it")
+QUESTION = "What is the sum?"
+ANSWER = "42"
+
+
+def make(job: Job, task: Task, source: str, layers: int, to_train: bool, for_gpu: bool) -> None:
+    checks = Checklist(task.folder)
+    checks.begin(RANDOM_WEIGHTS)
+    folder = task.folder / MODEL
+    parameters = _write_random_model(Path(source), folder, layers)
+    if to_train:
+        _, chat = settings_and_chat(job.model_copy(update={"model": source}), task)
+        chat.save(folder)  # So that the engine takes it for a trained model, should the training leave no export.
+        small_job = training_job(job, task.folder, for_gpu)
+        _write_traces(task.folder / TRACES, small_job, chat, for_gpu)
+        tokenize(small_job, task)
+    checks.passed(f"{layers} layers of the real width, {parameters / 1e6:,.0f}M parameters ({size(2 * parameters)})")
+
+
+def training_job(job: Job, folder: Path, for_gpu: bool, **changes: object) -> Job:
+    """The job, as a few steps on the miniature in `folder`."""
+    assert job.train
+    most_samples = MOST_SAMPLES_A_STEP if for_gpu else CPU_SAMPLES_A_STEP
+    short = {
+        "data": [Source(name="rehearsal", path=str(folder / TRACES))],
+        "columns": {},
+        "too_long": "drop",
+        "epochs": STEPS,
+        "max_steps": STEPS,
+        "batch_size": min(job.train.batch_size, most_samples),
+        "checkpoint_minutes": 24 * 60,
+        "trackers": [],
+    }
+    train = job.train.model_copy(update=short | changes)
+    return Job(model=str(folder / MODEL), format=job.format, seed=job.seed, train=train)
+
+
+def with_fewer_layers(config: dict[str, Any], layers: int) -> dict[str, Any]:
+    """Edited as text, so that the engine reads the model's own `config.json` and not a translation of it."""
+    # Random weights are plain bfloat16, whatever the real ones are.
+    config = {name: value for name, value in config.items() if name != "quantization_config"}
+    if "text_config" in config:
+        return config | {"text_config": with_fewer_layers(config["text_config"], layers)}
+    depth_key = "n_layer" if "n_layer" in config else "num_hidden_layers"
+    for name, value in config.items():
+        has_an_entry_a_layer = "layer" in name and isinstance(value, list) and len(value) == config.get(depth_key)
+        if has_an_entry_a_layer:
+            config[name] = value[:layers]
+    return config | {depth_key: layers}
+
+
+def _write_random_model(source: Path, folder: Path, layers: int) -> int:
+    """Returns the number of parameters."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    config = with_fewer_layers(read_json(source / "config.json"), layers)
+    write_json(folder / "config.json", config)
+    torch.manual_seed(0)
+    small = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    model = AutoModelForCausalLM.from_config(small, dtype=torch.bfloat16, trust_remote_code=False)
+    parameters: int = model.num_parameters()
+    shortage = disk_shortage(folder, 2 * parameters, "the miniature's weights")
+    if shortage:
+        raise WorkError(shortage)
+    model.save_pretrained(folder, max_shard_size="2GB")
+    for pattern in TOKENIZER_FILES:
+        for path in source.glob(pattern):
+            if path.is_file():
+                shutil.copyfile(path, folder / path.name)
+    write_json(folder / "config.json", config)
+    return parameters
+
+
+def _write_traces(path: Path, job: Job, chat: Chat, for_gpu: bool) -> None:
+    """Of unequal lengths, as real ones are, so that the compiler meets changing shapes."""
+    assert job.train
+    typical = TYPICAL_TOKENS if for_gpu else CPU_SAMPLE_TOKENS
+    frame, _ = chat.training_ids(QUESTION, WORDS[0], ANSWER)
+    room = (job.train.max_length or chat.context) - len(frame)
+    longest = max(min(3 * typical // 2, room), 1)
+    generator = random.Random(0)
+    traces = []
+    for _ in range(STEPS * job.train.batch_size):
+        tokens = generator.randint(longest // 3 + 1, longest)
+        words = " ".join(generator.choices(WORDS, k=tokens))
+        thinking = chat.decode(chat.encode(words)[:tokens])
+        traces.append({"question": QUESTION, "thinking": thinking, "answer": ANSWER})
+    write_lines(path, traces)

@@ -1,0 +1,205 @@
+"""From a job's plan to that of its rehearsal: the same allocations, for ten minutes, in a scratch run."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from s1hpc.errors import UserError
+from s1hpc.plan.request import Plan
+from s1hpc.rehearse import checklist
+from s1hpc.settings.cluster import Cluster
+from s1hpc.settings.job import Job
+from s1hpc.settings.shapes import Shape, known_shape
+from s1hpc.settings.subjects import subjects
+from s1hpc.store.files import digest
+from s1hpc.store.run import Run
+from s1hpc.store.steps import Allocation, Step
+
+LIMIT_MINUTES = 10
+FEWEST_LAYERS = 2
+MOST_LAYERS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One job of a rehearsal."""
+
+    step: Step
+    model: str
+    checks: tuple[str, ...]
+    turn: int
+    """A turn starts when all of the one before has ended, well or badly. Slurm's dependencies would need success."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineUse:
+    """A step of the real plan that runs a model through an engine."""
+
+    step: Step
+    model: str
+    format: str = "auto"
+    forced: bool = False
+    """Whether it forces budgets, or only generates."""
+    trained: bool = False
+    """Whether the model is this run's export of `model`."""
+
+
+def engine_uses(plan: Plan) -> list[EngineUse]:
+    """One for each model of each stage. A trained model stands for its base and its epochs, which cost the same."""
+    job = plan.job
+    steps = {step.name: step for step in plan.steps}
+    uses = []
+    if job.curate and "curate" in plan.stages:
+        if job.curate.teacher:
+            uses.append(EngineUse(step=steps["teach"], model=job.curate.teacher))
+        for number, solver in enumerate(job.curate.solvers, 1):
+            uses.append(EngineUse(step=steps[f"solve{number}"], model=solver))
+    if job.eval and "eval" in plan.stages:
+        by_model: dict[str, EngineUse] = {}
+        for label, subject in subjects(job, job.eval).items():
+            if subject.model not in by_model or subject.export:
+                by_model[subject.model] = EngineUse(
+                    step=steps[f"eval-{label}"],
+                    model=subject.model,
+                    format=subject.format,
+                    forced=subject.settings != ("plain",),
+                    trained=subject.export is not None,
+                )
+        uses += by_model.values()
+    return uses
+
+
+def rehearsed_models(plan: Plan) -> list[str]:
+    models = [use.model for use in engine_uses(plan)]
+    if "train" in plan.stages:
+        models.insert(0, plan.job.model)
+    if not models:
+        raise UserError(f"{' and '.join(plan.stages)} of this job use no GPU, so there is nothing to rehearse")
+    return list(dict.fromkeys(models))
+
+
+def miniature_layers(shape: Shape | None) -> int:
+    """Enough layers to weigh as much as the output head, so that a rate is not the head's alone."""
+    if shape is None:
+        return FEWEST_LAYERS
+    balanced = math.ceil(shape.vocab_size * shape.hidden_size / shape.layer_parameters)
+    return min(max(balanced, FEWEST_LAYERS), MOST_LAYERS, shape.num_hidden_layers)
+
+
+def plan_trials(plan: Plan, folders: dict[str, Path]) -> list[Trial]:
+    """`folders` holds the config and tokenizer of each rehearsed model."""
+    steps = {step.name: step for step in plan.steps}
+    miniatures = {model: f"miniature{number}" for number, model in enumerate(folders, 1)}
+    some_step = plan.steps[0]
+    trials = [_miniature(plan, replace(some_step, name=miniatures[model]), model, folders[model]) for model in folders]
+    if "train" in plan.stages:
+        trials.append(_training(plan, steps["train"], folders[plan.job.model], miniatures[plan.job.model]))
+    for use in engine_uses(plan):
+        trials.append(_engine(plan, use, folders[use.model], miniatures[use.model]))
+    return trials
+
+
+def scratch_plan(plan: Plan, scratch: Run, trials: list[Trial]) -> Plan:
+    steps = [trial.step for trial in trials]
+    return replace(plan, run=scratch, recorded={}, job=_unlinked(plan.job), cluster=_timed(plan.cluster), steps=steps)
+
+
+def _miniature(plan: Plan, step: Step, model: str, folder: Path) -> Trial:
+    shape = known_shape(str(folder))
+    layers = miniature_layers(shape)
+    memory_gb = 16
+    if shape:
+        parameters = shape.model_copy(update={"num_hidden_layers": layers}).parameters
+        memory_gb = 4 + math.ceil(4 * parameters / 2**30)  # In bfloat16, and a copy while they are written.
+    arguments = {
+        "source": str(folder),
+        "layers": layers,
+        "to_train": plan.job.train is not None and model == plan.job.model,
+        "for_gpu": _has_gpus(plan),
+    }
+    step = replace(step, allocation=Allocation(memory_gb=memory_gb))
+    return Trial(step=_calling(step, "miniature:make", arguments), model=model, checks=checklist.OF_MINIATURE, turn=0)
+
+
+def _training(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
+    arguments = {
+        "source": str(folder),
+        "miniature": miniature,
+        "profile_gb": _profile_gb(plan),
+        "warning_seconds": _warning_seconds(plan, step),
+    }
+    step = _calling(step, "training:rehearse", arguments)
+    return Trial(step=step, model=plan.job.model, checks=checklist.OF_TRAINING, turn=1)
+
+
+def _engine(plan: Plan, use: EngineUse, folder: Path, miniature: str) -> Trial:
+    exported = use.trained and "train" in plan.stages
+    arguments = {
+        "source": str(folder),
+        "miniature": miniature,
+        "profile_gb": _profile_gb(plan),
+        "name": use.step.name,
+        "stage": use.step.stage,
+        "format": use.format,
+        "forced": use.forced,
+        "exported": exported,
+    }
+    turn = 2 if exported else 1
+    step = _calling(use.step, "engine:rehearse", arguments)
+    return Trial(step=step, model=use.model, checks=checklist.OF_ENGINE, turn=turn)
+
+
+def _calling(step: Step, function: str, arguments: dict[str, Any]) -> Step:
+    """One task with the step's resources, which needs nothing and leaves nothing."""
+    return replace(
+        step,
+        function=f"s1hpc.rehearse.{function}",
+        arguments=arguments,
+        key=digest([function, step.name]),
+        needs=[],
+        sources={},
+        downloads=[],
+        shards=1,
+        allocation=replace(step.allocation, minutes=LIMIT_MINUTES),
+        publishes=None,
+        outputs=[],
+        online=False,
+        estimate={},
+    )
+
+
+def _has_gpus(plan: Plan) -> bool:
+    if plan.cluster.device == "cpu":
+        return False
+    return plan.machine is None or bool(plan.machine.gpus)
+
+
+def _profile_gb(plan: Plan) -> float | None:
+    """The memory of a GPU that the plan counts on. This machine's GPUs are not the profile's."""
+    if plan.machine:
+        return None
+    return plan.cluster.gpu.memory_gb
+
+
+def _warning_seconds(plan: Plan, step: Step) -> int | None:
+    """Of the real job. On this machine there is no time limit to be warned of."""
+    if plan.machine:
+        return None
+    minutes = step.allocation.minutes
+    return plan.cluster.warning(min(minutes, plan.cluster.gpu.max_time or minutes))
+
+
+def _unlinked(job: Job) -> Job:
+    """The job without what would reach into another run, or make the launcher plan it again."""
+    curate = job.curate and job.curate.model_copy(update={"protected_benchmarks": None})
+    return job.model_copy(update={"share": None, "curate": curate})
+
+
+def _timed(cluster: Cluster) -> Cluster:
+    """The profile with the rehearsal's own limit, and no warning of it: a job that hangs must end, not requeue."""
+    changed = {}
+    for kind, nodes in {"cpu": cluster.cpu, "gpu": cluster.gpu}.items():
+        minutes = min(LIMIT_MINUTES, nodes.max_time or LIMIT_MINUTES)
+        changed[kind] = nodes.model_copy(update={"sbatch": nodes.sbatch | {"time": minutes, "signal": None}})
+    return cluster.model_copy(update=changed)

@@ -1,0 +1,186 @@
+"""Carries a rehearsal out through the real launcher, and clears up after it."""
+
+import errno
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from s1hpc.data.hub import model_folder
+from s1hpc.errors import UserError, WorkError
+from s1hpc.launch import checks, downloads, slurm
+from s1hpc.launch.agenda import Agenda
+from s1hpc.launch.local import run_here
+from s1hpc.launch.status import RunStatus, StepStatus, local_status, status, wait
+from s1hpc.launch.submit import submit
+from s1hpc.launch.survey import Survey, await_endings, survey
+from s1hpc.plan.rates import MeasuredRates, save_rates
+from s1hpc.plan.request import Plan
+from s1hpc.rehearse import checklist
+from s1hpc.rehearse.findings import Finding, Rehearsal, findings_of
+from s1hpc.rehearse.plan import LIMIT_MINUTES, Trial, plan_trials, rehearsed_models, scratch_plan
+from s1hpc.store.claim import claim
+from s1hpc.store.run import Run
+from s1hpc.store.steps import Step
+
+Show = Callable[[RunStatus], None]
+
+
+class _OutOfTime(Exception):
+    """A step on this machine has had its ten minutes."""
+
+
+def rehearse(plan: Plan, show: Show) -> Rehearsal:
+    """`plan` is the real job's. Its run is only read."""
+    models = rehearsed_models(plan)
+    if not plan.machine:
+        checks.require(_agenda(plan, []), [checks.has_slurm])
+    findings = []
+    try:
+        with _scratch_run(plan.run) as scratch:
+            findings.append(_disk_finding(plan))
+            trials = plan_trials(plan, _fetch_configs(plan, scratch, models))
+            by_trial = _hold(scratch_plan(plan, scratch, trials), trials, show)
+            for found in by_trial:
+                findings += found
+            if Rehearsal(findings=findings).passed:
+                shutil.rmtree(scratch.logs)
+        rates = _save_rates(plan, trials, by_trial)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        cause = f"the disk is full ({error.strerror}); free some space, or choose another --run"
+        failure = Finding(step="", check=checklist.DISK, verdict="failed", detail=cause)
+        return Rehearsal(findings=[failure, *findings[1:]])
+    logs = scratch.logs if scratch.logs.exists() else None
+    return Rehearsal(findings=findings, logs=logs, rates=rates)
+
+
+def _agenda(plan: Plan, steps: list[Step]) -> Agenda:
+    todo = {step.name: list(range(step.shards)) for step in steps}
+    return Agenda(plan=plan, survey=Survey(), changes=[], afresh=[], todo=todo)
+
+
+@contextmanager
+def _scratch_run(real: Run) -> Iterator[Run]:
+    """Beside the real run, and so on its file system, but too deep to be listed. Only its logs outlast the block.
+
+    Its place is always the same, so that a rehearsal also clears up after one that was killed.
+    """
+    home = real.path.parent / ".rehearsals" / real.name
+    scratch = Run(home / "rehearsal")
+    try:
+        with claim(home / ".claim", 0):
+            _clear(scratch, keep=None)
+            keep = None
+            try:
+                yield scratch
+                keep = scratch.logs
+            finally:
+                _clear(scratch, keep)
+    finally:
+        for folder in (scratch.path, home, home.parent):
+            with suppress(OSError):  # It holds logs, or another rehearsal.
+                folder.rmdir()
+
+
+def _clear(scratch: Run, keep: Path | None) -> None:
+    queue = survey(scratch)
+    if queue.error:
+        raise WorkError(f"cannot tell which jobs of the rehearsal are queued ({queue.error}); rehearse again later")
+    slurm.cancel(job.id for job in queue.jobs if job.live and job.id)
+    await_endings(scratch)
+    for path in scratch.path.glob("*"):
+        if path.is_file():
+            path.unlink()
+        elif path != keep:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _disk_finding(plan: Plan) -> Finding:
+    """Whether what the real run has yet to write fits."""
+    done = {name for name, result in plan.run.results(plan.steps).items() if result.done}
+    steps = [step for step in plan.steps if step.stage in plan.stages and step.name not in done]
+    for problem in checks.disk(_agenda(plan, steps)):
+        return Finding(step="", check=checklist.DISK, verdict="failed", detail=problem)
+    needed = checklist.size(1e9 * sum(step.estimate.get("disk_gb", 0) for step in steps))
+    free = checklist.size(shutil.disk_usage(plan.run.path.parent).free)
+    detail = f"the real run's checkpoints and exports need about {needed}, and {free} are free"
+    return Finding(step="", check=checklist.DISK, verdict="passed", detail=detail)
+
+
+def _fetch_configs(plan: Plan, scratch: Run, models: list[str]) -> dict[str, Path]:
+    """Each model's config and tokenizer, at the revision that the real run has pinned, if it has."""
+    downloads.use_profile_cache(plan)
+    with scratch.editing() as record:
+        if plan.run.exists:
+            record["revisions"] = plan.run.record()["revisions"]
+    return {model: model_folder(model, scratch, weights=False) for model in models}
+
+
+def _hold(plan: Plan, trials: list[Trial], show: Show) -> list[list[Finding]]:
+    """The findings of each trial."""
+    if not plan.machine:
+        checks.require(_agenda(plan, plan.steps), [checks.gpu_hours, checks.accepted])
+
+    def show_progress(now: RunStatus) -> None:
+        show(replace(now, next_command=None))  # A rehearsal is not resumed.
+
+    findings = {}
+    for turn in sorted({trial.turn for trial in trials}):
+        together = [trial for trial in trials if trial.turn == turn]
+        if not plan.machine:
+            submit(_agenda(plan, [trial.step for trial in together]))
+            wait(plan.run, show_progress)
+        for trial in together:
+            timed_out = False
+            if plan.machine:
+                timed_out = _run_here(plan, trial.step, show_progress)
+            findings[trial.step.name] = findings_of(trial, plan.run, _ending(plan, trial.step), timed_out)
+        for left_over in plan.run.path.glob("results/*/checkpoints"):  # The next turn may need their room.
+            shutil.rmtree(left_over, ignore_errors=True)
+    return [findings[trial.step.name] for trial in trials]
+
+
+def _run_here(plan: Plan, step: Step, show: Show) -> bool:
+    """Returns whether the step ran out of time."""
+    assert plan.machine
+    deadline = time.monotonic() + 60 * LIMIT_MINUTES
+
+    def watch(now: RunStatus) -> None:
+        show(now)
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+
+    try:
+        with suppress(UserError, WorkError):  # The step's status has the cause.
+            run_here(_agenda(plan, [step]), plan.machine, watch)
+    except _OutOfTime:
+        return True
+    return False
+
+
+def _ending(plan: Plan, step: Step) -> StepStatus:
+    now = local_status(plan.run) if plan.machine else status(plan.run)
+    return next(each for each in now.steps if each.name == step.name)
+
+
+def _save_rates(plan: Plan, trials: list[Trial], by_trial: list[list[Finding]]) -> list[Path]:
+    """Rates are kept for the profile's GPUs, which this machine's are not. A step with a failure gives none."""
+    if plan.machine:
+        return []
+    paths = []
+    for trial, findings in zip(trials, by_trial, strict=True):
+        figures = {name: value for finding in findings for name, value in finding.figures.items()}
+        if not figures or not Rehearsal(findings=findings).passed:
+            continue
+        rates = MeasuredRates(
+            card=figures["card"],
+            training_flops_per_second=figures.get("training_flops_per_second"),
+            decoding_parameter_tokens_per_second=figures.get("decoding_parameter_tokens_per_second"),
+        )
+        float32 = getattr(plan.job, trial.step.stage).dtype == "float32"
+        paths.append(save_rates(plan.cluster, trial.model, rates, float32=float32))
+    return list(dict.fromkeys(paths))

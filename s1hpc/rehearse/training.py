@@ -1,0 +1,245 @@
+"""Step `train` in miniature: the real loop is stopped as Slurm's warning would stop it, and then resumed."""
+
+import gc
+import math
+import statistics
+import threading
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from s1hpc.errors import Interrupted, UserError, WorkError
+from s1hpc.launch.worker import SAVING_SHARE_OF_WARNING
+from s1hpc.rehearse import checklist
+from s1hpc.rehearse.checklist import Checklist, disk_shortage, size
+from s1hpc.rehearse.miniature import MODEL, STEPS, training_job
+from s1hpc.rehearse.node import check_node
+from s1hpc.settings.job import Job
+from s1hpc.settings.shapes import Shape
+from s1hpc.settings.train import Train
+from s1hpc.store.files import read_lines
+from s1hpc.store.task import Task
+from s1hpc.train.architecture import checked_config
+from s1hpc.train.kernels import choose_kernel
+from s1hpc.train.layout import SLOW_LINK_BYTES_PER_SECOND, choose_dtype, choose_layout, keep_freed_memory
+from s1hpc.train.memory import flops
+from s1hpc.train.ranks import Ranks, joined
+from s1hpc.train.samples import SAMPLES
+from s1hpc.train.selftest import gradient_error
+from s1hpc.train.steps import Training, read_samples
+from s1hpc.train.trainer import Layout
+
+PATIENCE = timedelta(minutes=3)
+"""How long a rank waits for the others: short enough to name a dead link well within the job's limit."""
+COMPILING_STEPS = 2
+SAVED_STEP = STEPS - 2
+CHECKPOINT_BYTES_PER_PARAMETER = 12
+EXPORT_BYTES_PER_PARAMETER = 2
+
+
+def rehearse(
+    job: Job, task: Task, source: str, miniature: str, profile_gb: float | None, warning_seconds: int | None
+) -> None:
+    assert job.train
+    checks = Checklist(task.folder)
+    on_gpu = task.device == "cuda"
+    # A cluster whose GPUs are pretended stands for one that has them, and there `auto` compiles.
+    auto_compiles = on_gpu or profile_gb is not None
+    needs_compiler = auto_compiles if job.train.compile == "auto" else job.train.compile
+    node = check_node(checks, task.device, profile_gb, needs_compiler)
+    if not on_gpu:
+        keep_freed_memory()
+
+    with ExitStack() as stack:
+        checks.begin(checklist.LINK)
+        ranks = stack.enter_context(joined(task.device, patience=PATIENCE))
+        _check_link(checks, ranks)
+
+        made = task.run.results()[miniature]
+        if not made.done:
+            return
+        (compiler_failed,) = ranks.most(node.compiler_failed)
+        if compiler_failed:  # The other checks can do without it.
+            job = job.model_copy(update={"train": job.train.model_copy(update={"compile": False})})
+        task = replace(task, inputs={"tokenize": made})
+        _TrainingChecks(job, task, ranks, checks, Path(source)).run(node.card, warning_seconds)
+
+
+def _check_link(checks: Checklist, ranks: Ranks) -> None:
+    if ranks.size == 1:
+        checks.skipped("one process trains alone")
+        return
+    speed = ranks.link_bytes_per_second()
+    nodes = ranks.size // ranks.per_node
+    detail = f"{speed / 1e9:.3g} GB/s in an all-reduce of {ranks.size} ranks on {nodes} node(s)"
+    if ranks.device.type == "cuda" and nodes > 1 and speed < SLOW_LINK_BYTES_PER_SECOND:
+        detail += "; that is slow, and NCCL_DEBUG=INFO shows whether NCCL has fallen back to TCP"
+    checks.passed(detail)
+
+
+class _TrainingChecks:
+    """Every rank makes the same calls."""
+
+    def __init__(self, job: Job, task: Task, ranks: Ranks, checks: Checklist, source: Path) -> None:
+        assert job.train
+        self.job, self.task, self.ranks, self.checks, self.source = job, task, ranks, checks, source
+        self.settings: Train = job.train
+        self.miniature = task.inputs["tokenize"].folder
+        self.lengths = [len(sample) for sample in read_samples(self.miniature / SAMPLES)]
+        self.stop = threading.Event()
+
+    def run(self, card: str, warning_seconds: int | None) -> None:
+        self.checks.begin(checklist.LAYOUT)
+        config = checked_config(self.source)
+        shape = Shape.from_config(config.to_dict())
+        kernel = self._check_kernel(config, shape)
+        layout_settings = self._check_layout(config)
+        for_gpu = self.task.device == "cuda"
+        small_job = training_job(self.job, self.miniature, for_gpu, attention=kernel, **layout_settings)
+
+        self.checks.begin(checklist.GRADIENT)
+        training = Training(small_job, replace(self.task, progress=self._stop_in_time, stop=self.stop), self.ranks)
+        layout = training.trainer.layout
+        self._check_gradient(layout)
+        self._require_disk(layout.memory.shape)
+
+        self.checks.begin(checklist.TOKENS)
+        with suppress(Interrupted):
+            training.run()
+        self.task.check_stop()
+        if self.ranks.first:
+            self._check_speed(layout, shape, card)
+            self._check_storage(training, shape, warning_seconds)
+
+        self.checks.begin(checklist.RESUME)
+        del training
+        gc.collect()
+        torch.cuda.empty_cache()
+        self._check_resume(small_job)
+
+    def _check_kernel(self, config: Any, shape: Shape) -> str:
+        self.checks.begin(checklist.KERNEL)
+        dtype = choose_dtype(self.settings.dtype, self.ranks.device)
+        kernel = choose_kernel(self.settings.attention, config, shape.head_dim, dtype, self.ranks)
+        self.checks.passed(f"{kernel}, whose output and gradients agree with the definition")
+        return kernel
+
+    def _check_layout(self, config: Any) -> dict[str, Any]:
+        """Lay out the real model on these GPUs. Returns the settings that make the miniature work in the same way."""
+        self.checks.begin(checklist.LAYOUT)
+        try:
+            layout = choose_layout(self.settings, config, max(self.lengths), self.ranks)
+        except UserError as error:
+            self.checks.failed(str(error))
+            return {}
+        memory = layout.memory
+        share = math.ceil(self.settings.batch_size * statistics.mean(self.lengths) / self.ranks.size)
+        recompute = _usual_recomputation(layout, share)
+        parts = [
+            f"the real model is sharded over {memory.shards} rank(s)",
+            str(layout.dtype).removeprefix("torch."),
+            f"recompute {recompute}",
+        ]
+        if memory.compiled:
+            parts.append("compiled")
+        if memory.offload:
+            parts.append("offloaded to host memory")
+        self.checks.passed(", ".join(parts))
+        return {
+            "sharding": "all" if memory.shards == self.ranks.size else "node",
+            "offload": memory.offload,
+            "micro_batch_tokens": layout.micro_batch_tokens,
+            "recompute": recompute,
+        }
+
+    def _check_gradient(self, layout: Layout) -> None:
+        error = gradient_error(checked_config(self.miniature / MODEL), self.ranks, layout)
+        if error < 1:
+            self.checks.passed(f"equal to stock transformers', with {error:.0%} of the allowed error")
+        else:
+            self.checks.failed(
+                f"the gradient differs from stock transformers' by {error:.3g} times the allowed error; "
+                "rehearse with train.compile=false, then with train.attention=sdpa, and keep what passes"
+            )
+
+    def _require_disk(self, small: Shape) -> None:
+        self.checks.begin(checklist.STORAGE)
+        needed_bytes = (CHECKPOINT_BYTES_PER_PARAMETER + EXPORT_BYTES_PER_PARAMETER) * small.parameters
+        shortage = disk_shortage(self.task.folder, needed_bytes, "the miniature's checkpoint and export")
+        if shortage:
+            raise WorkError(shortage)
+
+    def _stop_in_time(self, done: int, total: int | None = None, note: str = "") -> None:
+        """Takes the place of the task's `progress`, which the first rank calls after each step."""
+        self.task.progress(done, total, note)
+        self.task.check_stop()  # A cancelled rehearsal has nothing to save.
+        if done == SAVED_STEP:
+            self.checks.begin(checklist.STORAGE)
+            self.stop.set()
+
+    def _check_speed(self, layout: Layout, real: Shape, card: str) -> None:
+        """Projected by FLOPs, which count the output head at its weight in each of the two models."""
+        self.checks.begin(checklist.TOKENS)
+        lines = list(read_lines(self.task.folder / "metrics.jsonl"))[COMPILING_STEPS:]
+        tokens_per_second = statistics.median(line["tokens_per_second"] for line in lines)
+        flops_per_second = tokens_per_second * self._flops_per_token(layout.memory.shape)
+        projected = flops_per_second / self._flops_per_token(real)
+        detail = (
+            f"the miniature trains {tokens_per_second:,.0f}, on samples of {statistics.mean(self.lengths):,.0f} tokens; "
+            f"projected for the real model: {projected:,.0f}"
+        )
+        if layout.memory.offload:  # A plan adds the cost of offloading to the rate that it is given.
+            self.checks.passed(detail)
+        else:
+            self.checks.passed(detail, card=card, training_flops_per_second=flops_per_second / self.ranks.size)
+
+    def _flops_per_token(self, shape: Shape) -> float:
+        return sum(flops(shape, length) for length in self.lengths) / sum(self.lengths)
+
+    def _check_storage(self, training: Training, real: Shape, warning_seconds: int | None) -> None:
+        self.checks.begin(checklist.STORAGE)
+        seconds = training.save_seconds
+        assert seconds
+        written_bytes = CHECKPOINT_BYTES_PER_PARAMETER * training.trainer.layout.memory.shape.parameters
+        real_bytes = CHECKPOINT_BYTES_PER_PARAMETER * real.parameters
+        real_seconds = seconds * real_bytes / written_bytes
+        detail = (
+            f"{size(written_bytes)} in {seconds:.1f} s; "
+            f"projected for the real checkpoint of {size(real_bytes)}: {real_seconds:.0f} s"
+        )
+        if warning_seconds is None:
+            self.checks.passed(detail)
+        elif real_seconds <= SAVING_SHARE_OF_WARNING * warning_seconds:
+            self.checks.passed(f"{detail}, within the warning of {warning_seconds} s")
+        else:
+            enough = 60 * math.ceil(1.5 * real_seconds / 60)
+            self.checks.failed(
+                f"{detail}, too long for the warning of {warning_seconds} s; set warning_seconds to {enough} in the "
+                f"cluster profile, with a time limit of at least {4 * enough // 60} minutes, or use a faster disk"
+            )
+
+    def _check_resume(self, small_job: Job) -> None:
+        training = Training(small_job, self.task, self.ranks)
+        resumed_after = training.checkpoints.latest()
+        if resumed_after != SAVED_STEP:
+            raise WorkError(
+                f"the checkpoint of step {SAVED_STEP} cannot be seen; choose a --run on a file system that all nodes share"
+            )
+        training.run()
+        self.checks.passed(f"resumed after step {resumed_after}, trained to step {STEPS}, and read the export back")
+
+
+def _usual_recomputation(layout: Layout, share_tokens: int) -> str:
+    """What most of the real model's layers recompute, as a value of `train.recompute`."""
+    tokens = min(share_tokens, layout.micro_batch_tokens)
+    recomputed = layout.recomputed(tokens, accumulating=tokens < share_tokens)
+    half = layout.memory.shape.num_hidden_layers / 2
+    if recomputed.whole > half:
+        return "layers"
+    if recomputed.whole + recomputed.mlp > half:
+        return "mlp"
+    return "none"
