@@ -6,7 +6,7 @@ import pytest
 from commands import ROOT, curation, s1hpc, sh
 
 LAYERS = [
-    *("__main__", "cli", "api", "launch", "plan", "curate train evaluate report"),
+    *("__main__", "cli", "api", "rehearse", "launch", "plan", "curate train evaluate report"),
     *("thinking", "engines", "grading", "data", "settings", "store", "cards", "errors", "__init__"),
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

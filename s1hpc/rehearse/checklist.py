@@ -70,7 +70,9 @@ class Checklist:
         print(f"{self._check}: {state} {detail}".rstrip(), flush=True)
         rank = int(os.environ.get("RANK", 0))
         host = socket.gethostname()
-        self._journal.append(Entry(check=self._check, state=state, detail=detail, rank=rank, host=host, figures=figures))
+        self._journal.append(
+            Entry(check=self._check, state=state, detail=detail, rank=rank, host=host, figures=figures)
+        )
 
 
 def size(count: float) -> str:

@@ -40,9 +40,8 @@ def rehearse(
 ) -> None:
     checks = Checklist(task.folder)
     settings = _few_problems(job, stage, task.device, forced)
-    checks.begin(checklist.ENGINE)
-    vllm_on_gpu = task.device == "cuda" and resolve_engine(settings.engine, task.device) == "vllm"
-    node = check_node(checks, task.device, profile_gb, needs_compiler=vllm_on_gpu)
+    engine = resolve_engine("auto", task.device) if settings.engine == "auto" else settings.engine
+    node = check_node(checks, task.device, profile_gb, needs_compiler=engine == "vllm" and task.device == "cuda")
 
     results = task.run.results()
     if not results[miniature].done:

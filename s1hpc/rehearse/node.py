@@ -12,6 +12,7 @@ from s1hpc.errors import WorkError
 from s1hpc.launch.environment import driver_cuda_version
 from s1hpc.rehearse.checklist import COMPILER, DRIVER, Checklist
 from s1hpc.store.task import Device
+from s1hpc.train.compiler import COMPILER_FIX, compiler_fault
 
 USABLE_SHARE = 0.85
 """Of the memory in a card's name. An L4 of "24 GB" has 22 GiB."""
@@ -66,10 +67,7 @@ def _check_compiler(checks: Checklist, needed: bool, find_fault: Callable[[], st
         return None
     fault = find_fault()
     if fault:
-        checks.failed(
-            f"the compiler does not work ({fault}); the nodes need gcc, g++ and Python.h, "
-            "so load them in the cluster profile's setup"
-        )
+        checks.failed(f"the compiler does not work ({fault}); {COMPILER_FIX}")
     else:
         checks.passed("torch.compile built and ran a kernel")
     return fault
@@ -98,6 +96,4 @@ def _try_card() -> Card:
 
 
 def _compiler_fault(device: Device) -> str | None:
-    from s1hpc.train.compiler import compiler_fault
-
     return compiler_fault(_own_device(device))

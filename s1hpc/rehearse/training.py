@@ -188,8 +188,9 @@ class _TrainingChecks:
         tokens_per_second = statistics.median(line["tokens_per_second"] for line in lines)
         flops_per_second = tokens_per_second * self._flops_per_token(layout.memory.shape)
         projected = flops_per_second / self._flops_per_token(real)
+        mean_length = statistics.mean(self.lengths)
         detail = (
-            f"the miniature trains {tokens_per_second:,.0f}, on samples of {statistics.mean(self.lengths):,.0f} tokens; "
+            f"the miniature trains {tokens_per_second:,.0f}, on samples of {mean_length:,.0f} tokens; "
             f"projected for the real model: {projected:,.0f}"
         )
         if layout.memory.offload:  # A plan adds the cost of offloading to the rate that it is given.
@@ -227,7 +228,7 @@ class _TrainingChecks:
         resumed_after = training.checkpoints.latest()
         if resumed_after != SAVED_STEP:
             raise WorkError(
-                f"the checkpoint of step {SAVED_STEP} cannot be seen; choose a --run on a file system that all nodes share"
+                f"the checkpoint of step {SAVED_STEP} cannot be seen; choose a --run on a disk that all nodes share"
             )
         training.run()
         self.checks.passed(f"resumed after step {resumed_after}, trained to step {STEPS}, and read the export back")
