@@ -5,14 +5,15 @@
 It needs a checkout, torch, transformers, accelerate and one GPU of 80 GB. Without a GPU it runs a miniature, whose
 times say nothing about a GPU's.
 
-1. The trainer's gradient on two layers, compiled and with the chosen kernel, is compared with stock transformers'.
-2. Forward and backward pass are timed in bfloat16, on 64 layers that share the weights of one:
+1. Like for like: the forward and backward pass in bfloat16, on 64 layers that share the weights of one.
    - The reference: the stock model with SDPA, full logits and every layer recomputed, on the step's longest sample,
      for which all its GPUs wait. Samples are cut at 20,000 tokens, as the authors cut s1K-1.1's.
    - Ours: one rank's share of the busier node's samples, uncut, with the passes and the recomputation that 2 x 8 GPUs
      of 80 GB need. Attention runs over whole samples on an eighth of the heads.
-
-Neither side includes communication or the optimiser.
+2. Our whole step: the real trainer as the first of 16 ranks, with its shard of the whole model, FSDP's copies and the
+   optimiser. Local copies stand in for the other ranks, so all is measured but the time on the links.
+3. A projection for 16 GPUs, which adds that time at assumed speeds. At best FSDP's traffic is hidden behind the
+   arithmetic, as it is meant to be; at worst none of it is.
 """
 
 import argparse
@@ -29,7 +30,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.distributed as dist
 import transformers
+from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers import AutoConfig, AutoModelForCausalLM
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -46,9 +51,14 @@ from s1hpc.train.trainer import Layout, Objective, Trainer
 
 TARGETS = {"s1K": 2.0, "s1K-1.1": 2.5}
 LAYERS, NODES, GROUP = 64, 2, 8
+RANKS = NODES * GROUP
 CARD_BYTES = 79 * GIB
 """What torch finds on an H100 of 80 GB."""
 REFERENCE_CUT = 20_000
+FSDP_BYTES_PER_SECOND = 340e9
+"""Assumed: the bus bandwidth of 2 x 8 GPUs with a link of 400 Gb/s each."""
+EXCHANGE_BYTES_PER_SECOND = 250e9
+"""Assumed: what one GPU sends in an all-to-all over NVLink."""
 ON_GPU = torch.cuda.is_available()
 SHRINK = 1 if ON_GPU else 32
 """The miniature divides the widths by this, and the lengths by eight times as much."""
@@ -68,81 +78,59 @@ def full_memory() -> Memory:
         model = AutoModelForCausalLM.from_config(config := qwen(LAYERS, shrink=1))
     layer = sum(weight.numel() for weight in model.model.layers[0].parameters())
     shape: Any = SimpleNamespace(**config.to_dict(), parameters=model.num_parameters(), layer_parameters=layer)
-    return Memory(shape, CARD_BYTES, shards=NODES * GROUP)
+    return Memory(shape, CARD_BYTES, shards=RANKS)
 
 
-def stock(layers: int, dtype: torch.dtype, device: torch.device) -> Any:
-    torch.manual_seed(0)
-    with device:
-        return AutoModelForCausalLM.from_config(qwen(layers), attn_implementation="sdpa", dtype=dtype).train()
-
-
-def random_sample(length: int) -> Sample:
-    return Sample(torch.randint(qwen(1).vocab_size, (length,)), 1)
+def random_batch(lengths: list[int]) -> list[Sample]:
+    return [Sample(torch.randint(qwen(1).vocab_size, (length,)), 1) for length in lengths]
 
 
 def shrunk(sample: Sample) -> Sample:
     return sample if ON_GPU else Sample(sample.ids[:: 8 * SHRINK], 1)
 
 
-def stock_backward(model: Any, batch: list[Sample]) -> None:
-    for sample in batch:
-        ids = sample.ids[None].to(model.device)
-        (model(ids, labels=ids).loss / len(batch)).backward()
+def typical_steps(name: str, count: int) -> list[list[int]]:
+    """The lengths in `count` of the paper's steps, at even quantiles of the longest sample."""
+    steps = sorted(paper_steps(name), key=max)
+    return [steps[math.floor((index + 0.5) / count * len(steps))] for index in range(count)]
 
 
-def check_gradient(layout: Layout, ranks: Ranks) -> None:
-    """Against stock transformers in float32, no tensor may be twice as far off as with stock bfloat16."""
-    exact, rounded = stock(2, torch.float32, ranks.device), stock(2, torch.bfloat16, ranks.device)
-    exact.load_state_dict(rounded.state_dict())
-    batch = [shrunk(random_sample(length)) for length in (2100, 700, 1333)]
-    stock_backward(exact, batch)
-    stock_backward(rounded, batch)
-    wanted = {name: weight.grad for name, weight in exact.named_parameters()}
-    allowed = {name: (weight.grad - wanted[name]).norm() for name, weight in rounded.named_parameters()}
-    trainer = Trainer(exact.config, ranks, layout, Objective())
-    for name, weight in trainer.model.weights().items():
-        weight.to_local().copy_(exact.get_parameter(name).detach())  # type: ignore[attr-defined]
-    del exact, rounded
-    for recompute in ("none", "mlp", "layers"):
-        trainer.layout = replace(layout, recompute=recompute)
-        trainer.backward(batch)
-        errors = [
-            (weight.grad.to_local() - wanted[name]).norm() / allowed[name]  # type: ignore[union-attr]
-            for name, weight in trainer.model.named_parameters()
-        ]
-        worst = float(torch.stack(errors).max())
-        print(f"gradient, recompute={recompute}: at most {worst:.2f} times the error of stock bfloat16 (limit 2)")
-        if not worst < 2:
-            sys.exit("the gradient is wrong")
-        trainer.optimizer.zero_grad()
+def busier_packs(batch: list[Sample], memory: Memory) -> list[list[Sample]]:
+    """For each pass, the pack of the node that the other waits for."""
+    passes = balance(batch, NODES, memory.pass_tokens() * GROUP, partial(flops, memory.shape))
+    return [packs[0] for packs in passes]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    synchronize = torch.cuda.synchronize if ON_GPU else torch.cpu.synchronize
+    synchronize()
+    start = time.perf_counter()
+    work()
+    synchronize()
+    return time.perf_counter() - start
 
 
 class Reference:
     def __init__(self, device: torch.device) -> None:
-        self.model = stock(1, torch.bfloat16, device)
-        self.model.gradient_checkpointing_enable()
+        torch.manual_seed(0)
+        with device:
+            self.model = AutoModelForCausalLM.from_config(qwen(1), attn_implementation="sdpa", dtype=torch.bfloat16)
+        self.model.train().gradient_checkpointing_enable()
         self.model.model.layers.extend([self.model.model.layers[0]] * (LAYERS - 1))
         self.model.config.layer_types *= LAYERS
 
     def step(self, batch: list[Sample], warming: bool) -> None:
         self.model.config.num_hidden_layers = 1 if warming else LAYERS
-        stock_backward(self.model, [shrunk(Sample(max(batch, key=len).ids[:REFERENCE_CUT], 1))])
-
-
-class Node:
-    """Stands in for the group of a node's GPUs."""
-
-    def size(self) -> int:
-        return GROUP
+        longest = shrunk(Sample(max(batch, key=len).ids[:REFERENCE_CUT], 1))
+        ids = longest.ids[None].to(self.model.device)
+        self.model(ids, labels=ids).loss.backward()
 
 
 class Ours:
     def __init__(self, weights: Any, kernel: str, memory: Memory, device: torch.device) -> None:
-        # Each rank is sent as much as it sends, so keeping it gives attention the sizes that it has in the real job.
-        attention._exchange = lambda parts, group: parts.contiguous()
         self.memory, self.device = memory, device
-        self.model = Decoder(qwen(LAYERS), KERNELS[kernel](), Node(), compiled=ON_GPU)  # type: ignore[arg-type]
+        node = dist.new_subgroups(GROUP)[0]
+        self.model = Decoder(qwen(LAYERS), KERNELS[kernel](), node, compiled=ON_GPU)
         self.model.model.rotary_emb = weights.model.rotary_emb
         for path, _ in list(self.model.named_parameters()):
             owner, _, name = path.rpartition(".")
@@ -150,42 +138,106 @@ class Ours:
         self.passes: list[str] = []
 
     def step(self, batch: list[Sample], warming: bool) -> None:
-        memory, self.passes = self.memory, []
+        self.passes = []
         self.model.model.config.num_hidden_layers = 3 if warming else LAYERS
-        for index, packs in enumerate(
-            balance(batch, NODES, memory.pass_tokens() * GROUP, partial(flops, memory.shape))
-        ):
-            tokens = share_tokens(packs[0], GROUP)
-            recomputed = memory.least_recomputed(tokens, accumulating=index > 0)
+        for index, pack in enumerate(busier_packs(batch, self.memory)):
+            tokens = share_tokens(pack, GROUP)
+            recomputed = self.memory.least_recomputed(tokens, accumulating=index > 0)
             self.passes.append(f"{tokens} tokens, recomputing {recomputed.whole} layers and {recomputed.mlp} MLPs")
             # Three layers meet every graph that the compiler needs.
             self.model.recompute(replace(recomputed, whole=1, mlp=1) if warming else recomputed)
-            pack = list(map(shrunk, packs[0]))
+            pack = list(map(shrunk, pack))
             self.model(share(pack, target_weights(pack, "sample"), 0, GROUP, self.device)).backward()
 
 
-def seconds(step: Callable[[list[Sample], bool], None], batch: list[Sample]) -> float:
-    """An untimed run on few layers first builds the kernels for these sizes."""
-    for warming in (True, False):
-        start = time.perf_counter()
-        step(batch, warming)
-        if ON_GPU:
-            torch.cuda.synchronize()
-    return time.perf_counter() - start
+def compare_passes(count: int, kernel: str, memory: Memory, device: torch.device) -> None:
+    reference = Reference(device)
+    ours = Ours(reference.model, kernel, memory, device)
+    for name, target in TARGETS.items():
+        slow, fast = [], []
+        for lengths in typical_steps(name, count):
+            batch = random_batch(lengths)
+            for way, times in ((reference, slow), (ours, fast)):
+                way.step(batch, warming=True)  # Untimed, on few layers: it builds the kernels for these sizes.
+                times.append(seconds(partial(way.step, batch, warming=False)))
+            print(f"  {slow[-1]:.2f} s for {max(lengths)} tokens, {fast[-1]:.2f} s for {'; '.join(ours.passes)}")
+        verdict = f"target {target}x" if ON_GPU else "a miniature"
+        print(
+            f"{name}: reference {mean(slow):.2f} s, ours {mean(fast):.2f} s: {sum(slow) / sum(fast):.2f}x ({verdict})"
+        )
 
 
-def compare(name: str, count: int, reference: Reference, ours: Ours) -> None:
-    """On `count` steps, at even quantiles of the longest sample."""
-    steps, times = sorted(paper_steps(name), key=max), []
-    for index in range(count):
-        lengths = steps[math.floor((index + 0.5) / count * len(steps))]
-        batch = list(map(random_sample, lengths))
-        times.append([seconds(way.step, batch) for way in (reference, ours)])
-        print(f"  {times[-1][0]:.2f} s for {max(lengths)} tokens, {times[-1][1]:.2f} s for {'; '.join(ours.passes)}")
-    slow, fast = (mean(column) for column in zip(*times, strict=True))
-    print(f"{name}: reference {slow:.2f} s a step, ours {fast:.2f} s: {slow / fast:.2f}x", end=" ")
-    projection = f"{len(steps) * slow / 60:.1f} and {len(steps) * fast / 60:.1f} minutes"
-    print(f"(target {TARGETS[name]}x). Projected for 16 GPUs: {projection}" if ON_GPU else "(a miniature)", flush=True)
+class LocalCollective:
+    """Stands in for FSDP's all-gather and reduce-scatter, as if every rank held the first rank's values."""
+
+    def allocate(self, size: Any, *, dtype: torch.dtype, device: torch.device) -> Tensor:
+        return torch.empty(*size, dtype=dtype, device=device)
+
+    def __call__(self, output_tensor: Tensor, input_tensor: Tensor, **_: Any) -> None:
+        if len(output_tensor) > len(input_tensor):  # FSDP gathers in place, so the first rank's part is there.
+            output_tensor.view(RANKS, -1)[1:] = input_tensor
+        else:
+            output_tensor.copy_(input_tensor.view(RANKS, -1)[0])
+
+
+def first_rank(kernel: str, memory: Memory, device: torch.device) -> Trainer:
+    layout = Layout(replace(memory, compiled=ON_GPU), torch.bfloat16, kernel, GROUP, memory.pass_tokens())
+    trainer = Trainer(qwen(LAYERS if ON_GPU else 2), Ranks(0, RANKS, GROUP, device), layout, Objective())
+    for module in trainer.model.modules():
+        if isinstance(module, FSDPModule):
+            module.set_custom_all_gather(LocalCollective())  # type: ignore[arg-type]
+            module.set_custom_reduce_scatter(LocalCollective())  # type: ignore[arg-type]
+    weights: dict[str, Any] = trainer.model.weights()
+    for name, weight in weights.items():
+        weight.to_local().normal_(mean=1.0 if "norm" in name else 0.0, std=0.02)
+    return trainer
+
+
+def link_seconds(batch: list[Sample], memory: Memory) -> tuple[float, float]:
+    """A step's time in the exchanges for attention, which nothing hides, and in FSDP's collectives."""
+    shape, exchanged, sharded = memory.shape, 0.0, 0.0
+    # Queries, keys, values and the output, in bfloat16.
+    token_bytes = 2 * 2 * (shape.num_attention_heads + shape.num_key_value_heads) * shape.head_dim
+    for index, pack in enumerate(busier_packs(batch, memory)):
+        tokens = share_tokens(pack, GROUP)
+        layer_passes = 2 * LAYERS + memory.least_recomputed(tokens, accumulating=index > 0).whole
+        exchanged += layer_passes * tokens * token_bytes * (GROUP - 1) / GROUP
+        # Two gathers in bfloat16, and a reduction in float32.
+        sharded += (2 + 2 + 4) * shape.parameters * (RANKS - 1) / RANKS
+    return exchanged / EXCHANGE_BYTES_PER_SECOND, sharded / FSDP_BYTES_PER_SECOND
+
+
+def time_whole_steps(count: int, kernel: str, memory: Memory, device: torch.device) -> None:
+    trainer = first_rank(kernel, memory, device)
+
+    def step(batch: list[Sample]) -> None:
+        _, norm = trainer.step(list(map(shrunk, batch)), learning_rate=1e-6)
+        if not math.isfinite(norm):
+            sys.exit("the gradient is not finite, so the optimiser was skipped and the times mean nothing")
+
+    for name in TARGETS:
+        steps = paper_steps(name)
+        step(random_batch(max(steps, key=sum)))  # Untimed: it warms up, and the fullest step has to fit.
+        measured, exchange, fsdp, work = [], [], [], []
+        for lengths in typical_steps(name, count):
+            batch = random_batch(lengths)
+            measured.append(seconds(partial(step, batch)))
+            exchange_seconds, fsdp_seconds = link_seconds(batch, memory)
+            exchange.append(exchange_seconds)
+            fsdp.append(fsdp_seconds)
+            work.append(sum(flops(memory.shape, length) for length in lengths))
+        print(f"{name}: a whole step takes {mean(measured):.2f} s ({', '.join(f'{each:.2f}' for each in measured)})")
+        if not ON_GPU:
+            continue
+        allocated, reserved = torch.cuda.max_memory_allocated() / GIB, torch.cuda.max_memory_reserved() / GIB
+        torch.cuda.reset_peak_memory_stats()
+        print(f"  {sum(work) / sum(measured) / RANKS / 1e12:.0f} useful TFLOP/s a GPU")
+        print(f"  at most {allocated:.1f} GiB allocated, and {reserved:.1f} reserved")
+        # The timed steps stand for all of them in proportion to their work.
+        all_work = sum(flops(memory.shape, length) for lengths in steps for length in lengths)
+        best = (sum(measured) + sum(exchange)) * all_work / sum(work) / 60
+        worst = best + sum(fsdp) * all_work / sum(work) / 60
+        print(f"  projected for {len(steps)} steps on 16 GPUs: {best:.1f} to {worst:.1f} minutes")
 
 
 def main() -> None:
@@ -195,14 +247,15 @@ def main() -> None:
     arguments, start, memory = parser.parse_args(), time.perf_counter(), full_memory()
     with joined("cuda" if ON_GPU else "cpu") as ranks:
         kernel = choose_kernel(arguments.attention, qwen(1), qwen(1).head_dim, torch.bfloat16, ranks)
-        device = torch.cuda.get_device_name() if ON_GPU else "CPU"
-        print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}, attention by {kernel}")
-        check_gradient(Layout(replace(memory, shards=1, compiled=ON_GPU), torch.bfloat16, kernel, 1, 8192), ranks)
-        gc.collect()  # FSDP's hooks form cycles that hold the weights.
-        reference = Reference(ranks.device)
-        ours = Ours(reference.model, kernel, memory, ranks.device)
-        for name in TARGETS:
-            compare(name, arguments.steps, reference, ours)
+    name = torch.cuda.get_device_name() if ON_GPU else "CPU"
+    print(f"{name}, torch {torch.__version__}, transformers {transformers.__version__}, attention by {kernel}")
+
+    dist.init_process_group("fake", rank=0, world_size=RANKS, store=FakeStore())
+    # Each rank is sent as much as it sends, so keeping it gives attention the sizes that it has in the real job.
+    attention._exchange = lambda parts, group: parts.contiguous()
+    compare_passes(arguments.steps, kernel, memory, ranks.device)
+    gc.collect()  # The layers' forward functions form cycles that hold the weights.
+    time_whole_steps(arguments.steps, kernel, memory, ranks.device)
     print(f"took {time.perf_counter() - start:.0f} s")
 
 

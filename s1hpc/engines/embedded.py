@@ -6,12 +6,11 @@ Memory is bounded by the weights, a KV cache of fixed size, and the activations 
 import gc
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
-from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from s1hpc.engines.attention import Span
 from s1hpc.engines.base import Output, Request, room
@@ -21,13 +20,28 @@ from s1hpc.engines.sampler import draw
 from s1hpc.errors import UserError
 
 
-class Limits(BaseModel, extra="forbid", frozen=True):
-    cache_gib: PositiveFloat | None = None
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    cache_gib: float | None = None
     """The KV cache. By default 80% of the GPU memory that the weights leave; on a CPU 2 GiB, or one full context."""
-    max_sequences: PositiveInt = 256
+    max_sequences: int = 256
     """Requests that one step advances."""
-    max_prefill: PositiveInt = 512
+    max_prefill: int = 512
     """Prompt tokens that one step computes, besides one token for each request."""
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """Checked by hand, so that the engine runs where only torch and transformers are installed."""
+        names = [limit.name for limit in fields(cls)]
+        for name, value in arguments.items():
+            if name not in names:
+                raise UserError(f"engine argument {name}: unknown; the transformers engine takes {', '.join(names)}")
+            if name == "cache_gib":
+                if value is not None and not (isinstance(value, int | float) and value > 0):
+                    raise UserError(f"engine argument {name}: got {value!r}; give a number greater than 0")
+            elif not (isinstance(value, int) and value > 0):
+                raise UserError(f"engine argument {name}: got {value!r}; give a whole number greater than 0")
+        return cls(**arguments)
 
 
 @dataclass
@@ -45,14 +59,7 @@ class EmbeddedEngine:
     def __init__(
         self, folder: Path, device: str, dtype: str, context: int, vocabulary: int, arguments: Mapping[str, Any]
     ) -> None:
-        try:
-            self._limits = limits = Limits.model_validate(arguments)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise UserError(
-                f"engine argument {first['loc'][0]}: {first['msg']}; "
-                f"the transformers engine takes {', '.join(Limits.model_fields)}"
-            ) from None
+        self._limits = limits = Limits.from_arguments(arguments)
         self.decoded = self.prefilled = 0
         self._context, self._vocabulary = context, vocabulary
         self._model = PackedModel(folder, device, dtype, context, limits.cache_gib, limits.max_sequences * context)

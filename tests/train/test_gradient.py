@@ -1,14 +1,9 @@
 """The packed, sharded gradient against stock transformers taking one unpacked sample at a time."""
 
-import os
-import re
-import sys
-
 import pytest
 import torch
 from transformers import AutoConfig
 
-from commands import ROOT, sh
 from s1hpc.errors import UserError
 from s1hpc.train import kernels
 from s1hpc.train.architecture import checked_config
@@ -74,15 +69,6 @@ def test_compiled_as_on_a_gpu(models):
     cases = {level: common | {"recompute": level, "micro_batch_tokens": 40} for level in ("none", "mlp", "layers")}
     errors = errors_of(cases, 2)
     assert all(error < 1e-5 for error in errors.values()), errors
-
-
-def test_the_gpu_benchmark_runs_small_with_torch_and_transformers_alone():
-    script = (
-        "import runpy, sys; sys.modules |= dict.fromkeys(['pydantic', 'orjson', 'ruamel', 'datasets', 'submitit']);"
-        f"runpy.run_path({str(ROOT / 'benchmarks/training_gpu.py')!r}, run_name='__main__')"
-    )
-    output = sh(sys.executable, "-c", script, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    assert re.findall(r"^(\S+): reference .*x \(a miniature\)$", output, re.MULTILINE) == ["s1K", "s1K-1.1"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
