@@ -8,11 +8,13 @@ from typing import Any, Self
 
 from jinja2 import TemplateError
 
+from s1hpc.data.hub import TOKENIZER_FILES
 from s1hpc.errors import UserError
 from s1hpc.store.files import read_json, token, write_json
 from s1hpc.thinking.formats import Format
 
 RECORD = "thinking.json"
+MODEL_CONFIGS = ("config.json", "generation_config.json")
 QUESTION = "{question}"
 BREAK = token()
 """Put inside a control token's spelling in a user's text. No token is formed across it."""
@@ -68,7 +70,12 @@ class Chat:
         return chat
 
     def save(self, folder: Path) -> None:
-        self.tokenizer.save_pretrained(folder)
+        """The record, and the tokenizer's files as they are: older transformers cannot read what a newer one saves."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for pattern in [*TOKENIZER_FILES, *self.tokenizer.vocab_files_names.values()]:
+            for path in self.folder.glob(pattern):
+                if path.is_file() and path.name not in MODEL_CONFIGS:
+                    (folder / path.name).write_bytes(path.read_bytes())
         write_json(folder / RECORD, {"format": self.format.model_dump(), "system": self.system, "prompt": self.prompt})
 
     def _misfit(self, learnt: Format | None, training: bool) -> str | None:
@@ -83,8 +90,11 @@ class Chat:
         if training:
             return None
         if learnt:
-            same = learnt.close == self.format.close
-            return None if same else f"it was trained to close its thinking with {learnt.close!r}"
+            if learnt.close == self.format.close:
+                return None
+            if learnt.unmarked:
+                return "it was trained with no thinking markers"
+            return f"it was trained to close its thinking with {learnt.close!r}"
         missing = [text for text in self.format.needs_tokens if len(self.encode(text)) > 1]
         return f"its tokenizer has no token {missing[0]}" if missing else None
 

@@ -87,6 +87,24 @@ def test_a_saved_model_brings_its_format_system_and_prompt(smollm, tmp_path):
         Chat.load(tmp_path, "s1")
 
 
+def test_a_saved_model_has_the_bases_own_tokenizer_files_and_nothing_else_of_it(chat, smollm, tmp_path):
+    chat.save(tmp_path)
+    copied = [path for path in tmp_path.iterdir() if path.name != "thinking.json"]
+    expected = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt"}
+    assert {path.name for path in copied} == expected
+    for path in copied:
+        assert not path.is_symlink(), "the hub's cache holds links, which would break with it"
+        assert path.read_bytes() == (smollm / path.name).read_bytes()
+
+
+def test_a_saved_model_has_the_bases_template_file_but_a_record_of_its_own(tmp_path):
+    base, saved = sentencepiece(tmp_path / "base", TURNS + REPLY), tmp_path / "saved"
+    Chat.load(base, "s1", training=True).save(base)
+    Chat.load(base, "think-tags", training=True).save(saved)
+    assert (saved / "chat_template.jinja").read_bytes() == (base / "chat_template.jinja").read_bytes()
+    assert Chat.load(saved).format.close == "</think>"
+
+
 @pytest.mark.parametrize(
     ("system", "turn"), [(None, "<turn>system\nBe kind.<end>\n"), ("Hi", "<turn>system\nHi<end>\n"), ("", "")]
 )
