@@ -16,7 +16,7 @@ GREEDY = Sampling()
 
 
 class Rambler:
-    """A model whose next token is a hash of all before it. It often ends, and spells `</think>` in several ways."""
+    """A model whose next token is a hash of all before it. It often ends, by a token, a brace or `</think>`."""
 
     def __init__(self, tokenizer):
         def ids(*pieces):
@@ -24,6 +24,7 @@ class Rambler:
 
         self.words = ids(" so", " 7", "\n", " is", ".", " we", " é", " add", " then") * 3
         self.words += ids("<|im_start|>", "<|im_end|>", "</", "<", ".</")
+        self.words += ids("{", "}", "}$", "}}", "}{", "\\")
         spellings = [ids("</think>"), ids("<", "/", "th", "ink", ">"), ids(".</", "think", ">.")]
         self.follows = {tuple(each[:n]): each[n] for each in spellings for n in range(1, len(each))}
 

@@ -12,12 +12,13 @@ class Delimiters:
     close: str
     halt: str
     end_token: str | None = None
-    """The special token that ends the thinking. Without one, `close` is looked for in the text."""
+    """The special token that ends the thinking. Without one, `close` is looked for in the text, if there is one."""
 
 
 S1 = Delimiters("<|im_start|>think", "<|im_start|>answer", "<|im_start|>answer\nFinal Answer:", "<|im_start|>")
 TAGS = Delimiters("<think>\n", "</think>", "</think>\n\nFinal Answer:")
 UNOPENED = Delimiters("", S1.close, S1.halt, S1.end_token)
+COT = Delimiters("", "", "\nThe final answer is $\\boxed{")
 
 
 def force(generate, tokenizer, delimiters, question, cap, max_answer, waits=0, minimum=0, wait="Wait"):
@@ -32,9 +33,13 @@ def force(generate, tokenizer, delimiters, question, cap, max_answer, waits=0, m
     end_of_turn = {tokenizer.eos_token_id}
     stop = end_of_turn | set(encode(delimiters.end_token or ""))
 
+    marker = None if delimiters.end_token else delimiters.close
+    if wait and not delimiters.close:
+        wait = "\n\n" + wait
+
     def think(before, most, after_wait):
         """The tokens to keep, and whether the model ended them."""
-        if after_wait and not delimiters.end_token:
+        if after_wait and marker:
             openings = {encode(delimiters.close)[0], encode(" " + delimiters.close)[0]}
             new = generate(before, 1, stop | openings, 1)
             new += generate(before + new, most - 1, stop, 0) if most > 1 else []
@@ -43,7 +48,7 @@ def force(generate, tokenizer, delimiters, question, cap, max_answer, waits=0, m
         for end in range(1, len(new) + 1):
             if new[end - 1] in stop:
                 return new[: end - 1], True
-            if not delimiters.end_token and delimiters.close in tokenizer.decode(new[:end]):
+            if marker and marker in tokenizer.decode(new[:end]):
                 start = max(at for at in range(end) if delimiters.close in tokenizer.decode(new[at:end]))
                 return new[: max(start, after_wait)], True
         return new, False
@@ -59,11 +64,16 @@ def force(generate, tokenizer, delimiters, question, cap, max_answer, waits=0, m
             thinking = (thinking + encode(wait))[:cap]
             refused += 1
 
-    if ended_by == "model":
+    if ended_by == "model" and delimiters.close:
         closing = delimiters.close
     else:
         closing = ("" if tokenizer.decode(prompt + thinking).endswith("\n") else "\n") + delimiters.halt
     answer = generate(prompt + thinking + encode(closing), max_answer, end_of_turn, 0)
+    if not delimiters.close:
+        for end in range(1, len(answer) + 1):
+            text = tokenizer.decode(answer[:end]).replace("\\\\", "").replace("\\{", "").replace("\\}", "")
+            if any(text[:at].count("}") > text[:at].count("{") for at in range(len(text) + 1)):
+                return thinking, ended_by, answer[:end], "model"
     finished = answer[-1] in end_of_turn
     return thinking, ended_by, answer[:-1] if finished else answer, "model" if finished else "cap"
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript, cued_transcripts, stored_problems
-from s1hpc.grading.transcripts import grade_transcripts
+from s1hpc.data.transcripts import Grade, Transcript, stored_problems
+from s1hpc.grading.transcripts import cued_transcripts, grade_transcripts
 from s1hpc.settings.job import Job
 from s1hpc.settings.subjects import subjects
 from s1hpc.store.files import write_json, write_lines

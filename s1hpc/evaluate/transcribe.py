@@ -13,11 +13,14 @@ from s1hpc.thinking.streams import Decode
 def transcribe(sample: Sample, budgets: Sequence[Budget], decode: Decode) -> Transcript:
     """The caller fills in which problem of which benchmark it is."""
     outcomes = {}
+    box_opening = ""
     trunk, waits, decoded = "", list[tuple[int, int]](), 0
     if plain := sample.plain:
         outcome = outcomes["plain"] = plain.outcome()
         trunk, decoded = decode(outcome.thinking), len(outcome.thinking) + len(outcome.answer)
     if forced := sample.forced:
+        if forced.rules.format.unmarked:  # Without its cue, such an answer is half a box, which nothing can read.
+            box_opening = forced.rules.format.cue
         outcomes |= {setting: forced.outcome(setting) for setting in forced.forks}
         longest = max((outcomes[budget.name].thinking for budget in forced.budgets), key=len)
         trunk, waits = decode(longest), _waits(forced, longest, decode)
@@ -30,6 +33,9 @@ def transcribe(sample: Sample, budgets: Sequence[Budget], decode: Decode) -> Tra
         outcome = outcomes[budget.name]
         thinking = decode(outcome.thinking)
         shared = len(thinking) if trunk.startswith(thinking) else len(commonprefix([trunk, thinking]))  # noqa: RUF071
+        answer = decode(outcome.answer)
+        if budget.forced:
+            answer = box_opening + answer
         replies.append(
             Reply(
                 setting=budget.name,
@@ -37,7 +43,7 @@ def transcribe(sample: Sample, budgets: Sequence[Budget], decode: Decode) -> Tra
                 tail=thinking[shared:],
                 thinking_tokens=len(outcome.thinking),
                 ended_by=outcome.ended_by,
-                answer_text=decode(outcome.answer),
+                answer_text=answer,
                 answer_tokens=len(outcome.answer),
                 answer_ended_by=outcome.answer_ended_by,
             )

@@ -2,17 +2,35 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript
+from s1hpc.data.transcripts import Grade, Transcript, read_transcripts
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract
 from s1hpc.grading.grader import Graded, Grader
 from s1hpc.settings.sources import Source
+from s1hpc.store.files import read_json
 
 _CALCULATION = re.compile(r"[\d)}](?:[-+*]|\\times|\\cdot|\\div)[\d(]")
+
+
+def cued_transcripts(result: Path, prompts: Path) -> Iterator[Transcript]:
+    """The transcripts to grade: each answer that continues a cue has that cue in front."""
+    format = read_json(prompts / "format.json")
+    if not format["close"]:  # Its answers are stored with their cue.
+        yield from read_transcripts(result)
+        return
+    for transcript in read_transcripts(result):
+        replies = []
+        for reply in transcript.replies:
+            if reply.ended_by == "cap" and reply.setting != "plain":
+                replies.append(replace(reply, answer_text=format["cue"] + reply.answer_text))
+            else:
+                replies.append(reply)
+        yield replace(transcript, replies=replies)
 
 
 def grade_transcripts(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript, cued_transcripts, read_transcripts, stored_grades, stored_problems
+from s1hpc.data.transcripts import Grade, Transcript, read_transcripts, stored_grades, stored_problems
 from s1hpc.settings.evaluate import Eval
 from s1hpc.store.files import read_json, read_lines
 from s1hpc.store.run import Run
@@ -88,7 +88,7 @@ class Snapshot:
 
     def _grade_now(self) -> Iterator[Grade]:
         """A benchmark's own grader is never run: the run may be someone else's, and reading it must be harmless."""
-        from s1hpc.grading.transcripts import grade_transcripts
+        from s1hpc.grading.transcripts import cued_transcripts, grade_transcripts
 
         sources = {source.name: source for source in self.evaluation.sources() if not source.grader}
         problems = [problem for benchmark in self.benchmarks.values() for problem in benchmark.values()]

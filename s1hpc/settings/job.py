@@ -16,7 +16,8 @@ class Job(Settings):
     model: str
     """The base model: a folder, or a hub id with an optional `@revision`."""
     format: str = "auto"
-    """How thinking opens and closes: `s1`, `think-tags`, a file, or `auto` (from each model's folder or template)."""
+    """How thinking opens and closes: `s1`, `think-tags`, a file, or `auto` (from each model's folder or template).
+    `cot` is for a model with no thinking markers: its ordinary reply is the thinking."""
     seed: NonNegativeInt = 0
     """The seed of each stage that sets none."""
     share: Annotated[str | None, Operational] = None

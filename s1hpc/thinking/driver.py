@@ -8,7 +8,7 @@ from s1hpc.engines.base import Engine, Request, Sampling
 from s1hpc.store.files import digest
 from s1hpc.thinking.forcing import Forced, Plain
 from s1hpc.thinking.memo import Memo, Stored
-from s1hpc.thinking.streams import Stream
+from s1hpc.thinking.streams import End, Stream
 
 FIRST_GRID_POINT = 16
 LONGEST_GRID_STEP = 1024
@@ -19,6 +19,14 @@ def next_grid_point(position: int) -> int:
     if position < LONGEST_GRID_STEP:
         return max(FIRST_GRID_POINT, 1 << position.bit_length())
     return (position // LONGEST_GRID_STEP + 1) * LONGEST_GRID_STEP
+
+
+def cache_key(request: Request, end: End) -> str:
+    """Names a request by all that decides its tokens, but for how many it may write."""
+    parts = [request.prompt, request.seed, request.min_tokens, sorted(request.stop), end.markers]
+    if end.in_box:
+        parts.append("in_box")
+    return digest(parts)
 
 
 @dataclass(eq=False)
@@ -100,10 +108,8 @@ class Driver:
         while idle := [(stream, length) for stream, length in machine.wanted().items() if stream not in sample.busy]:
             for stream, length in idle:
                 request = self._request(sample, machine, stream, length)
-                key = digest(
-                    [request.prompt, request.seed, request.min_tokens, sorted(request.stop), stream.end.markers]
-                )
-                tokens, ended = sample.stored.pop(key, ([], False))
+                key = cache_key(request, stream.end)
+                tokens, ended = sample.stored.get(key, ([], False))
                 # Sampled tokens depend on where requests start, so one that a lower limit cut short is made again.
                 if tokens and (ended or self._greedy or len(tokens) >= request.max_tokens):
                     stream.extend(tokens, machine.rules.decode)

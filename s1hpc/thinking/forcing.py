@@ -27,6 +27,7 @@ class Rules:
     opens_itself: bool
     thinking_end: End
     turn_end: End
+    answer_end: End
     wait: list[int]
     close: list[int]
     halt: list[int]
@@ -44,17 +45,18 @@ class Rules:
         spelt = [chat.encode(space + text) for text in markers if text not in chat.controls for space in ("", " ")]
         openings = frozenset(ids[0] for ids in spelt if chat.decode(ids[:1]) != " ")
         return cls(
-            format,
-            chat.decode,
-            chat.opens_itself,
-            End(stop, markers, openings),
-            End(chat.turn_ends),
-            chat.encode(chat.escape(wait)),
-            chat.encode(format.close),
-            chat.encode(format.halt),
-            chat.encode("\n" + format.halt),
-            context or min(chat.context, DEFAULT_CONTEXT),
-            max_answer,
+            format=format,
+            decode=chat.decode,
+            opens_itself=chat.opens_itself,
+            thinking_end=End(stop, markers, openings),
+            turn_end=End(chat.turn_ends),
+            answer_end=End(chat.turn_ends, in_box=format.unmarked),
+            wait=chat.encode(format.wait(chat.escape(wait))),
+            close=chat.encode(format.close),
+            halt=chat.encode(format.halt),
+            halt_on_new_line=chat.encode("\n" + format.halt),
+            context=context or min(chat.context, DEFAULT_CONTEXT),
+            max_answer=max_answer,
         )
 
     def room(self, prompt: Sequence[int], forced: bool) -> int:
@@ -133,12 +135,12 @@ class Forced:
 
     def _answer(self, fork: Fork) -> Stream:
         rules, at = self.rules, self.origin + fork.length
-        if fork.ended_by == "model":
+        if fork.ended_by == "model" and not rules.format.unmarked:
             delimiter = rules.close
         else:
             on_new_line = rules.decode(fork.stream.ids()[at - 1 : at]).endswith("\n")
             delimiter = rules.halt if on_new_line else rules.halt_on_new_line
-        return Stream(fork.stream, at, delimiter, rules.turn_end, answer=True)
+        return Stream(fork.stream, at, delimiter, rules.answer_end, answer=True)
 
     def outcome(self, setting: str) -> Outcome:
         fork = self.forks[setting]
@@ -167,6 +169,8 @@ class Plain:
     def _layout(self) -> tuple[int | None, tuple[int, int] | None, int]:
         """Where the thinking starts, where its closing delimiter lies, and the most tokens that all may take."""
         rules, tokens = self.rules, self.stream.tokens
+        if rules.format.unmarked:  # Nothing divides the reply, so it is all answer, with the room of both parts.
+            return None, None, min(self._cap + rules.max_answer, self._total)
         limit = min(rules.max_answer, self._total)
         start = 0
         if self._opener:

@@ -10,19 +10,20 @@ from s1hpc.settings.base import OneOrMany, Settings
 from s1hpc.settings.files import read_yaml, shipped
 
 Marker = Annotated[str, Field(min_length=1)]
+OPEN_BOX = "\\boxed{"
 
 
 class Format(Settings):
     open: str
     """Put after the chat template to start the thinking. It may be empty."""
-    close: Marker
-    """Put after the thinking to start the answer."""
+    close: str
+    """Put after the thinking to start the answer. It is empty for a model that has no thinking markers."""
     ends: Annotated[list[Marker], OneOrMany] = Field(default_factory=list)
     """What the model writes to end its thinking; by default `close`. An end-of-turn token always does."""
     gap: str = "\n"
     """Between `close` and the answer, in training and before the cue."""
     cue: str = "Final Answer:"
-    """Starts the answer when the thinking was cut."""
+    """Starts the answer when the thinking was cut. Without a `close` it starts every answer, and opens its box."""
     answer_prefix: str = ""
     """Put before a training answer that does not already hold it."""
     needs_tokens: Annotated[list[Marker], OneOrMany] = Field(default_factory=list)
@@ -32,20 +33,36 @@ class Format(Settings):
     def read(cls, name: str) -> Self:
         """A shipped format, or a file."""
         try:
-            return cls.model_validate(read_yaml(shipped("configs/formats").get(name, Path(name))))
+            format = cls.model_validate(read_yaml(shipped("configs/formats").get(name, Path(name))))
         except ValidationError as error:
             first = error.errors()[0]
             keys = ", ".join(cls.model_fields)
             raise UserError(f"format {name}: {first['loc'][0]}: {first['msg']}; its keys are {keys}") from error
+        if format.unmarked and not format.cue.endswith(OPEN_BOX):
+            raise UserError(f"format {name}: nothing starts its answers; set close, or a cue that ends in {OPEN_BOX}")
+        return format
+
+    @property
+    def unmarked(self) -> bool:
+        """Whether the model's ordinary reply is the thinking, after which a boxed answer is forced."""
+        return not self.close
 
     @property
     def spellings(self) -> list[str]:
-        return self.ends or [self.close]
+        if self.ends or self.unmarked:
+            return self.ends
+        return [self.close]
 
     @property
     def halt(self) -> str:
-        """Follows thinking that was cut."""
+        """Follows thinking that was cut, and all thinking that is unmarked."""
         return self.close + self.gap + self.cue
+
+    def wait(self, text: str) -> str:
+        """What replaces a refused end. A finished reply ends in no newline, so there it starts a paragraph."""
+        if self.unmarked and text:
+            return "\n" + self.gap + text
+        return text
 
     def target(self, thinking: str, answer: str) -> str:
         """What a model is trained to write."""

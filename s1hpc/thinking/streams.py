@@ -1,11 +1,13 @@
 """A stretch of text that the model writes, and how its end is recognised. It knows no engine and no budget."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 Decode = Callable[[Sequence[int]], str]
+_ESCAPE_OR_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 
 
 def find(markers: Sequence[str], tokens: Sequence[int], decode: Decode) -> tuple[int, int] | None:
@@ -21,6 +23,19 @@ def find(markers: Sequence[str], tokens: Sequence[int], decode: Decode) -> tuple
     return next(start for start in reversed(range(end)) if holds(start, end)), end
 
 
+def closes_box(text: str) -> bool:
+    """Whether text that starts inside a LaTeX box leaves it. An escaped brace is only a character."""
+    depth = 1
+    for mark in _ESCAPE_OR_BRACE.findall(text):
+        if mark == "{":
+            depth += 1
+        elif mark == "}":
+            depth -= 1
+        if depth == 0:
+            return True
+    return False
+
+
 @dataclass(frozen=True)
 class End:
     """What ends a stream."""
@@ -30,6 +45,8 @@ class End:
     """Looked for in the decoded text, however the model spells them."""
     openings: frozenset[int] = frozenset()
     """The tokens with which a marker usually starts."""
+    in_box: bool = False
+    """Whether the stream starts inside a box. The token that closes the box is then its last, and is kept."""
 
     @cached_property
     def reach(self) -> int:
@@ -73,7 +90,11 @@ class Stream:
         known = max(len(self.tokens) - self.end.reach, 0)
         stop = next((index for index, token in enumerate(tokens) if token in self.end.stop), len(tokens))
         self.tokens += tokens[:stop]
-        if found := find(self.end.markers, self.tokens[known:], decode):
+        # Most tokens hold no brace, and for those the whole stream need not be decoded again.
+        if self.end.in_box and "}" in decode(tokens[:stop]) and closes_box(decode(self.tokens)):
+            self.kept = bisect_left(range(len(self.tokens)), True, key=lambda n: closes_box(decode(self.tokens[:n])))
+            del self.tokens[self.kept :]
+        elif found := find(self.end.markers, self.tokens[known:], decode):
             del self.tokens[known + found[1] :]
             self.kept = max(known + found[0], self.insist)
         elif stop < len(tokens):

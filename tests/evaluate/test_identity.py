@@ -1,5 +1,6 @@
 """Sharing changes nothing: the eval step on real engines against `model.generate`, one setting at a time."""
 
+import re
 from functools import cache
 
 import pytest
@@ -92,6 +93,12 @@ def test_every_setting_has_the_tokens_of_a_separate_run(
     assert (record["engine"], record["dtype"]) == (engine, "float32")
     assert record["version"]
     assert 0 < record["decoded"] < sum(reply.thinking_tokens + reply.answer_tokens for reply in replies)
+
+
+def test_a_real_model_closes_the_box_of_format_cot(smollm):
+    shown = list(ask("What is 2+2?", str(smollm), cap=24, format="cot", max_answer=20, dtype="float32"))
+    assert [piece.text for piece in shown if piece.kind == "inserted"] == ["\n\nThe final answer is $\\boxed{"]
+    assert re.fullmatch(r"\d+\}[$.]*", "".join(piece.text for piece in shown if piece.kind == "answer"))
 
 
 def test_ask_writes_what_the_separate_loop_does(smollm, unopened, separately):

@@ -133,6 +133,7 @@ def test_a_template_that_opens_the_block_itself(tmp_path, added):
     [
         (TURNS + REPLY, {"format": "s1"}, "has no token <|im_start|>"),
         (TURNS + OPENING, {"format": "s1", "training": True}, "opens <think>"),
+        (TURNS + OPENING, {"format": "cot"}, "opens <think>"),
         (TURNS + OPENING + "</think>", {}, "closes the thinking itself"),
         (NO_SYSTEM + TURNS + REPLY, {"system": "Hi"}, "System role not supported; unset the system prompt"),
         (None, {}, "no chat template"),
@@ -144,13 +145,29 @@ def test_misfits_are_refused(tmp_path, template, options, message):
     assert message in str(error.value)
 
 
+def test_training_with_cot_teaches_an_ordinary_reply(tmp_path):
+    chat = Chat.load(sentencepiece(tmp_path, TURNS + REPLY), "cot", training=True)
+    ids, first = chat.training_ids("q", " Add.\n", "It is 4.")
+    assert ids[:first] == chat.plain_ids("q") == chat.thinking_ids("q")
+    assert chat.decode(ids[first:]) == "Add.\n\nIt is 4.<end>"
+    chat.save(tmp_path)
+    assert Chat.load(tmp_path).format == chat.format
+    with pytest.raises(UserError, match="trained with no thinking markers"):
+        Chat.load(tmp_path, "think-tags")
+
+
 def test_a_model_can_be_taught_markers_that_it_has_no_tokens_for(tmp_path):
     Chat.load(sentencepiece(tmp_path, TURNS + REPLY), "s1", training=True).save(tmp_path)
     assert Rules.of(Chat.load(tmp_path, "s1"), 9).thinking_end.markers == ("<|im_start|>",)
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [("open: ''", "close: Field required"), ("{open: a, close: é}", "cannot write")]
+    ("content", "message"),
+    [
+        ("open: ''", "close: Field required"),
+        ("{open: a, close: é}", "cannot write"),
+        ("{open: '', close: ''}", "nothing starts its answers; set close, or a cue that ends in"),
+    ],
 )
 def test_a_bad_format_file(tmp_path, content, message):
     (tmp_path / "mine.yaml").write_text(content)

@@ -17,9 +17,10 @@ from s1hpc.thinking import decoder
 from s1hpc.thinking.chat import Chat
 from s1hpc.thinking.driver import Driver, next_grid_point
 from s1hpc.thinking.forcing import Forced, Rules
+from s1hpc.thinking.memo import Memo
 from scripted import GREEDY, Rambler, Reciter, ScriptedEngine, generate_with, sweep
 
-DELIMITERS = {"s1": separate_loop.S1, "think-tags": separate_loop.TAGS}
+DELIMITERS = {"s1": separate_loop.S1, "think-tags": separate_loop.TAGS, "cot": separate_loop.COT}
 SAMPLED = Sampling(temperature=1)
 
 formats = st.sampled_from(list(DELIMITERS))
@@ -76,7 +77,8 @@ def test_a_result_depends_on_nothing_else_that_is_decoded(chats, rambler, format
         thinking, ended_by, answer, _ = together[questions[0], 1, each.name]
         assert len(thinking) <= (130 if each.cap is None else each.cap)
         assert len(thinking) >= each.minimum or ended_by == "cap"
-        assert len(answer) <= 6
+        whole_reply = format == "cot" and not each.forced
+        assert len(answer) <= (20 + 6 if whole_reply else 6)
 
 
 @settings(max_examples=50)
@@ -115,7 +117,10 @@ def test_streamed_pieces_are_the_sweeps_text(chats, rambler, format, budget, wai
     shown = list(pieces(driver, digest(question), Forced(chat.thinking_ids(question), [budget], rules)))
     *before, closing = [piece.text for piece in shown if piece.kind != "answer"]
     assert "".join(before) == chat.decode(thinking)
-    assert closing.lstrip() == (chat.format.close if ended_by == "model" else chat.format.halt)
+    if ended_by == "model" and format != "cot":
+        assert closing == DELIMITERS[format].close
+    else:
+        assert closing.lstrip() == DELIMITERS[format].halt.lstrip()
     assert "".join(piece.text for piece in shown if piece.kind == "answer") == chat.decode(answer)
 
 
@@ -149,6 +154,14 @@ def test_a_larger_cap_decodes_only_what_is_new(chats, tmp_path):
     assert engine.decoded == 10 + 2
 
 
+@pytest.mark.parametrize(("format", "released"), [("s1", "3af744b20de81a5b"), ("think-tags", "2fd17478b55f3975")])
+def test_requests_are_stored_under_the_keys_of_the_first_release(chats, tmp_path, format, released):
+    chat, problem = chats[format], digest("?")
+    sweep(endless(chat), chat, Rules.of(chat, 2), ["?"], [Budget("a", 20), Budget("plain", 20)], store=tmp_path)
+    keys = Memo(tmp_path).read({problem})[problem, 0]
+    assert digest(sorted(keys)) == released
+
+
 def test_equal_forks_are_answered_once_and_earlier_problems_go_first(chats, monkeypatch):
     monkeypatch.setattr(decoder, "LIVE_SAMPLES", 2)
     chat = chats["s1"]
@@ -177,6 +190,9 @@ def test_samples_and_seeds_differ(chats, rambler):
         ("think-tags", "<think> a b c d</think> e", 3, (" a b c", "cap", "", "cap")),
         ("think-tags", "<think> a b", 9, (" a b", "model", "", "model")),
         ("think-tags", "No <think>", 9, ("", "model", "No <think>", "model")),
+        ("cot", "a b c d e f g h", 9, ("", "model", "a b c d e f g h", "model")),
+        ("cot", "a b c d e f g h", 1, ("", "model", "a b c d e f g", "cap")),
+        ("cot", "{a}} b", 9, ("", "model", "{a}} b", "model")),
     ],
 )
 def test_plain_is_split_only_if_the_model_opens_its_thinking(chats, format, written, cap, expected):
