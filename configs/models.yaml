@@ -15,3 +15,6 @@ deepseek-ai/DeepSeek-R1-Distill-Qwen-7B:
 google/gemma-2-9b-it:
   {num_hidden_layers: 42, hidden_size: 3584, intermediate_size: 14336, num_attention_heads: 16,
    num_key_value_heads: 8, head_dim: 256, vocab_size: 256000, max_position_embeddings: 8192, tie_word_embeddings: true}
+HuggingFaceTB/SmolLM2-1.7B-Instruct:
+  {num_hidden_layers: 24, hidden_size: 2048, intermediate_size: 8192, num_attention_heads: 32,
+   num_key_value_heads: 32, vocab_size: 49152, max_position_embeddings: 8192, tie_word_embeddings: true}
