@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import time
 import traceback
@@ -29,6 +30,8 @@ LOCAL_BEAT_SECONDS = 0.5
 FRUITLESS_ATTEMPTS = 3
 SAVING_SHARE_OF_WARNING = 0.9
 """After this much of the warning time, a step is requeued whether or not it has saved."""
+FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|unexpected pos \d+ vs")
+"""In the errors of libraries that raise no OSError. The last is all that `torch.save` says of a short write."""
 
 
 class Worker:
@@ -55,7 +58,9 @@ class Worker:
             with heartbeat(lambda: self._beat(step, attempt), BEAT_SECONDS if self.slurm_job else LOCAL_BEAT_SECONDS):
                 self._call(step, attempt)
             attempt.state = "done"
-        except Exception as error:
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # torch's CheckpointException is no Exception.
             # Termination also ends a step's own children, and whatever it then raises is no fault.
             if not (isinstance(error, Interrupted) or self.signals.terminated):
                 attempt.state, attempt.error = "failed", _describe(error, step)
@@ -152,12 +157,14 @@ class _Progress:
         self._attempt.seconds_left = (total - done) * (now - since) / (done - first) if total and done > first else None
 
 
-def _describe(error: Exception, step: Step) -> str:
+def _describe(error: BaseException, step: Step) -> str:
     text = str(error).strip().partition("\n")[0][:500]
     if isinstance(error, UserError | WorkError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full ({error.strerror}); free some space"
+    if FULL_DISK.search(str(error)):
+        return f"the disk is full, or its quota is ({type(error).__name__}); free some space"
     if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
         return f"out of memory ({text}); raise {step.stage}.resources"
     return f"{type(error).__name__}: {text}"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -35,8 +36,9 @@ class Entry:
     check: str
     state: State
     detail: str
-    rank: int
-    host: str
+    rank: int = field(default_factory=lambda: int(os.environ.get("RANK", 0)))
+    host: str = field(default_factory=socket.gethostname)
+    at: float = field(default_factory=time.time)
     figures: dict[str, Any] = field(default_factory=dict)
     """What later plans may use."""
 
@@ -63,16 +65,12 @@ class Checklist:
         self._add("skipped", reason, {})
 
     def entries(self) -> list[Entry]:
-        """Of all ranks, each in its own order."""
-        return [Entry(**entry) for entry in self._journal]
+        """Of all ranks, oldest first."""
+        return sorted((Entry(**entry) for entry in self._journal), key=lambda entry: entry.at)
 
     def _add(self, state: State, detail: str, figures: dict[str, Any]) -> None:
         print(f"{self._check}: {state} {detail}".rstrip(), flush=True)
-        rank = int(os.environ.get("RANK", 0))
-        host = socket.gethostname()
-        self._journal.append(
-            Entry(check=self._check, state=state, detail=detail, rank=rank, host=host, figures=figures)
-        )
+        self._journal.append(Entry(check=self._check, state=state, detail=detail, figures=figures))
 
 
 def size(count: float) -> str:

@@ -33,7 +33,7 @@ class Finding:
 class Rehearsal:
     findings: list[Finding]
     logs: Path | None = None
-    """Kept only if a job failed."""
+    """Kept only if a check failed."""
     rates: list[Path] = field(default_factory=list)
     """The files in which later plans find the measured rates."""
 
@@ -83,6 +83,9 @@ def _check_under_way(trial: Trial, scratch: Run, entries: list[Entry]) -> str:
     rank = 0
     if errors:
         rank = min(errors, key=lambda attempt: attempt.updated).rank
+    joined = {entry.rank for entry in entries if entry.check == checklist.LINK and entry.state == "passed"}
+    if rank in joined:  # From then on the ranks keep step, and the first notes the most.
+        rank = 0
     begun = [entry.check for entry in entries if entry.rank == rank]
     if begun:
         return begun[-1]

@@ -25,6 +25,7 @@ from s1hpc.store.claim import claim
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
 
+WHOLE_JOB = "all"
 Show = Callable[[RunStatus], None]
 
 
@@ -52,7 +53,7 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         cause = f"the disk is full ({error.strerror}); free some space, or choose another --run"
-        failure = Finding(step="", check=checklist.DISK, verdict="failed", detail=cause)
+        failure = Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="failed", detail=cause)
         return Rehearsal(findings=[failure, *findings[1:]])
     logs = scratch.logs if scratch.logs.exists() else None
     return Rehearsal(findings=findings, logs=logs, rates=rates)
@@ -104,11 +105,11 @@ def _disk_finding(plan: Plan) -> Finding:
     done = {name for name, result in plan.run.results(plan.steps).items() if result.done}
     steps = [step for step in plan.steps if step.stage in plan.stages and step.name not in done]
     for problem in checks.disk(_agenda(plan, steps)):
-        return Finding(step="", check=checklist.DISK, verdict="failed", detail=problem)
+        return Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="failed", detail=problem)
     needed = checklist.size(1e9 * sum(step.estimate.get("disk_gb", 0) for step in steps))
     free = checklist.size(shutil.disk_usage(plan.run.path.parent).free)
     detail = f"the real run's checkpoints and exports need about {needed}, and {free} are free"
-    return Finding(step="", check=checklist.DISK, verdict="passed", detail=detail)
+    return Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="passed", detail=detail)
 
 
 def _fetch_configs(plan: Plan, scratch: Run, models: list[str]) -> dict[str, Path]:
@@ -139,9 +140,15 @@ def _hold(plan: Plan, trials: list[Trial], show: Show) -> list[list[Finding]]:
             if plan.machine:
                 timed_out = _run_here(plan, trial.step, show_progress)
             findings[trial.step.name] = findings_of(trial, plan.run, _ending(plan, trial.step), timed_out)
-        for left_over in plan.run.path.glob("results/*/checkpoints"):  # The next turn may need their room.
-            shutil.rmtree(left_over, ignore_errors=True)
+        _make_room(plan.run)
     return [findings[trial.step.name] for trial in trials]
+
+
+def _make_room(scratch: Run) -> None:
+    """Remove what a failed training has left, since it may have filled the disk that the next turn needs."""
+    for name in ("checkpoints", ".partial"):
+        for folder in scratch.path.glob(f"results/*/{name}"):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _run_here(plan: Plan, step: Step, show: Show) -> bool:

@@ -66,7 +66,8 @@ def rehearse(
         if compiler_failed:  # The other checks can do without it.
             job = job.model_copy(update={"train": job.train.model_copy(update={"compile": False})})
         task = replace(task, inputs={"tokenize": made})
-        _TrainingChecks(job, task, ranks, checks, Path(source)).run(node.card, warning_seconds)
+        checks.begin(checklist.LAYOUT)  # Reading the config refuses a model that the trainer cannot lay out.
+        _TrainingChecks(job, task, ranks, checks, Path(source), node.card).run(warning_seconds)
 
 
 def _check_link(checks: Checklist, ranks: Ranks) -> None:
@@ -82,57 +83,60 @@ def _check_link(checks: Checklist, ranks: Ranks) -> None:
 
 
 class _TrainingChecks:
-    """Every rank makes the same calls."""
+    """Every rank makes the same calls, except where a method says otherwise."""
 
-    def __init__(self, job: Job, task: Task, ranks: Ranks, checks: Checklist, source: Path) -> None:
+    def __init__(self, job: Job, task: Task, ranks: Ranks, checks: Checklist, source: Path, card: str) -> None:
         assert job.train
-        self.job, self.task, self.ranks, self.checks, self.source = job, task, ranks, checks, source
+        self.job, self.task, self.ranks, self.checks, self.card = job, task, ranks, checks, card
         self.settings: Train = job.train
         self.miniature = task.inputs["tokenize"].folder
         self.lengths = [len(sample) for sample in read_samples(self.miniature / SAMPLES)]
+        self.real_config = checked_config(source)
+        self.real_shape = Shape.from_config(self.real_config.to_dict())
+        self.small_config = checked_config(self.miniature / MODEL)
+        self.small_shape = Shape.from_config(self.small_config.to_dict())
+        self.offloads = False
         self.stop = threading.Event()
 
-    def run(self, card: str, warning_seconds: int | None) -> None:
-        self.checks.begin(checklist.LAYOUT)
-        config = checked_config(self.source)
-        shape = Shape.from_config(config.to_dict())
-        kernel = self._check_kernel(config, shape)
-        layout_settings = self._check_layout(config)
+    def run(self, warning_seconds: int | None) -> None:
+        kernel = self._check_kernel()
+        layout_settings = self._check_layout(kernel)
         for_gpu = self.task.device == "cuda"
         small_job = training_job(self.job, self.miniature, for_gpu, attention=kernel, **layout_settings)
+        self._train_until_saved(small_job, warning_seconds)
+        gc.collect()  # The first trainer must have left the GPU before the second comes.
+        torch.cuda.empty_cache()
+        self._check_resume(small_job)
 
+    def _train_until_saved(self, small_job: Job, warning_seconds: int | None) -> None:
         self.checks.begin(checklist.GRADIENT)
-        training = Training(small_job, replace(self.task, progress=self._stop_in_time, stop=self.stop), self.ranks)
-        layout = training.trainer.layout
-        self._check_gradient(layout)
-        self._require_disk(layout.memory.shape)
+        training = Training(small_job, replace(self.task, progress=self._after_step, stop=self.stop), self.ranks)
+        self.offloads = training.trainer.layout.memory.offload
+        self._check_gradient(training.trainer.layout)
 
         self.checks.begin(checklist.TOKENS)
+        training.checkpoints.remove()  # A rehearsal that was preempted starts over.
+        self.ranks.wait()
         with suppress(Interrupted):
             training.run()
         self.task.check_stop()
         if self.ranks.first:
-            self._check_speed(layout, shape, card)
-            self._check_storage(training, shape, warning_seconds)
+            assert training.save_seconds
+            self._check_storage(training.save_seconds, warning_seconds)
 
-        self.checks.begin(checklist.RESUME)
-        del training
-        gc.collect()
-        torch.cuda.empty_cache()
-        self._check_resume(small_job)
-
-    def _check_kernel(self, config: Any, shape: Shape) -> str:
+    def _check_kernel(self) -> str:
         self.checks.begin(checklist.KERNEL)
         dtype = choose_dtype(self.settings.dtype, self.ranks.device)
-        kernel = choose_kernel(self.settings.attention, config, shape.head_dim, dtype, self.ranks)
+        kernel = choose_kernel(self.settings.attention, self.real_config, self.real_shape.head_dim, dtype, self.ranks)
         self.checks.passed(f"{kernel}, whose output and gradients agree with the definition")
         return kernel
 
-    def _check_layout(self, config: Any) -> dict[str, Any]:
+    def _check_layout(self, kernel: str) -> dict[str, Any]:
         """Lay out the real model on these GPUs. Returns the settings that make the miniature work in the same way."""
         self.checks.begin(checklist.LAYOUT)
+        settings = self.settings.model_copy(update={"attention": kernel})
         try:
-            layout = choose_layout(self.settings, config, max(self.lengths), self.ranks)
+            layout = choose_layout(settings, self.real_config, max(self.lengths), self.ranks)
         except UserError as error:
             self.checks.failed(str(error))
             return {}
@@ -157,7 +161,7 @@ class _TrainingChecks:
         }
 
     def _check_gradient(self, layout: Layout) -> None:
-        error = gradient_error(checked_config(self.miniature / MODEL), self.ranks, layout)
+        error = gradient_error(self.small_config, self.ranks, layout)
         if error < 1:
             self.checks.passed(f"equal to stock transformers', with {error:.0%} of the allowed error")
         else:
@@ -166,47 +170,42 @@ class _TrainingChecks:
                 "rehearse with train.compile=false, then with train.attention=sdpa, and keep what passes"
             )
 
-    def _require_disk(self, small: Shape) -> None:
+    def _after_step(self, done: int, total: int | None = None, note: str = "") -> None:
+        """Takes the place of the task's `progress`, which only the first rank calls."""
+        self.task.progress(done, total, note)
+        self.task.check_stop()  # A cancelled rehearsal has nothing to save.
+        if done != SAVED_STEP:
+            return
+        self._check_speed()
         self.checks.begin(checklist.STORAGE)
-        needed_bytes = (CHECKPOINT_BYTES_PER_PARAMETER + EXPORT_BYTES_PER_PARAMETER) * small.parameters
+        needed_bytes = (CHECKPOINT_BYTES_PER_PARAMETER + EXPORT_BYTES_PER_PARAMETER) * self.small_shape.parameters
         shortage = disk_shortage(self.task.folder, needed_bytes, "the miniature's checkpoint and export")
         if shortage:
             raise WorkError(shortage)
+        self.stop.set()
 
-    def _stop_in_time(self, done: int, total: int | None = None, note: str = "") -> None:
-        """Takes the place of the task's `progress`, which the first rank calls after each step."""
-        self.task.progress(done, total, note)
-        self.task.check_stop()  # A cancelled rehearsal has nothing to save.
-        if done == SAVED_STEP:
-            self.checks.begin(checklist.STORAGE)
-            self.stop.set()
-
-    def _check_speed(self, layout: Layout, real: Shape, card: str) -> None:
+    def _check_speed(self) -> None:
         """Projected by FLOPs, which count the output head at its weight in each of the two models."""
-        self.checks.begin(checklist.TOKENS)
         lines = list(read_lines(self.task.folder / "metrics.jsonl"))[COMPILING_STEPS:]
         tokens_per_second = statistics.median(line["tokens_per_second"] for line in lines)
-        flops_per_second = tokens_per_second * self._flops_per_token(layout.memory.shape)
-        projected = flops_per_second / self._flops_per_token(real)
+        flops_per_second = tokens_per_second * self._flops_per_token(self.small_shape)
+        projected = flops_per_second / self._flops_per_token(self.real_shape)
         mean_length = statistics.mean(self.lengths)
         detail = (
             f"the miniature trains {tokens_per_second:,.0f}, on samples of {mean_length:,.0f} tokens; "
             f"projected for the real model: {projected:,.0f}"
         )
-        if layout.memory.offload:  # A plan adds the cost of offloading to the rate that it is given.
+        if self.offloads:  # A plan adds the cost of offloading to the rate that it is given.
             self.checks.passed(detail)
         else:
-            self.checks.passed(detail, card=card, training_flops_per_second=flops_per_second / self.ranks.size)
+            self.checks.passed(detail, card=self.card, training_flops_per_second=flops_per_second / self.ranks.size)
 
     def _flops_per_token(self, shape: Shape) -> float:
         return sum(flops(shape, length) for length in self.lengths) / sum(self.lengths)
 
-    def _check_storage(self, training: Training, real: Shape, warning_seconds: int | None) -> None:
-        self.checks.begin(checklist.STORAGE)
-        seconds = training.save_seconds
-        assert seconds
-        written_bytes = CHECKPOINT_BYTES_PER_PARAMETER * training.trainer.layout.memory.shape.parameters
-        real_bytes = CHECKPOINT_BYTES_PER_PARAMETER * real.parameters
+    def _check_storage(self, seconds: float, warning_seconds: int | None) -> None:
+        written_bytes = CHECKPOINT_BYTES_PER_PARAMETER * self.small_shape.parameters
+        real_bytes = CHECKPOINT_BYTES_PER_PARAMETER * self.real_shape.parameters
         real_seconds = seconds * real_bytes / written_bytes
         detail = (
             f"{size(written_bytes)} in {seconds:.1f} s; "
@@ -224,6 +223,7 @@ class _TrainingChecks:
             )
 
     def _check_resume(self, small_job: Job) -> None:
+        self.checks.begin(checklist.RESUME)
         training = Training(small_job, self.task, self.ranks)
         resumed_after = training.checkpoints.latest()
         if resumed_after != SAVED_STEP:

@@ -44,9 +44,10 @@ def estimates(job):
 def test_a_rehearsal_passes_on_the_jobs_own_nodes_and_leaves_only_its_rates(slurm, job):
     assumed = estimates(job)
 
-    table = rehearse(job, status=0, **{"train.compile": "false"})
+    table = rehearse(job, status=0)
 
     assert {result for result, _ in table.values()} == {"ok", "not needed"}
+    assert table["train", "compiler"][0] == "ok"
     assert "2 ranks on 2 node(s)" in table["train", "link speed"][1]
     assert "within the warning of 300 s" in table["train", "storage speed"][1]
     assert "loaded the export" in table["eval-trained", "engine start"][1]
@@ -86,11 +87,24 @@ def test_a_full_disk_is_named_and_hides_no_other_check(slurm, job):
     table = rehearse(job, "--run", run, "--nodes", 1, status=1, **{"train.compile": "false"})
 
     found = failures(table)
-    assert found.keys() == {("", "disk"), ("train", "storage speed")}
+    assert found.keys() == {("all", "disk"), ("train", "storage speed")}
     assert re.search("the disk is too full.*choose another --run", found["train", "storage speed"])
-    assert table["train", "gradient check"][0] == "ok"
+    assert table["train", "tokens a second"][0] == "ok"
     assert "loaded the random weights" in table["eval-trained", "engine start"][1]
     assert sum(path.stat().st_size for path in run.parent.rglob("*")) < 200_000
+
+
+def test_a_disk_with_no_room_at_all_is_named(slurm, job):
+    filler = slurm.small_disk / "filler"
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(2**25))
+    try:
+        found = failures(rehearse(job, "--run", slurm.small_disk / "run", status=1))
+    finally:
+        filler.unlink()
+
+    assert "the disk is full" in found["all", "disk"]
+    assert not (slurm.small_disk / ".rehearsals").exists()
 
 
 def test_ctrl_c_cancels_the_jobs_and_leaves_nothing(slurm, job):
