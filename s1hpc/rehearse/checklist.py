@@ -11,6 +11,7 @@ from typing import Any, Literal
 from s1hpc.store.files import Journal
 
 DISK = "disk"
+PACKAGES = "packages"
 JOB_START = "job start"
 RANDOM_WEIGHTS = "random weights"
 DRIVER = "driver"

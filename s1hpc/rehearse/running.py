@@ -38,10 +38,10 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
     models = rehearsed_models(plan)
     if not plan.machine:
         checks.require(_agenda(plan, []), [checks.has_slurm])
-    findings = []
+    findings: list[Finding] = []
     try:
         with _scratch_run(plan.run) as scratch:
-            findings.append(_disk_finding(plan))
+            findings += _real_run_findings(plan)
             trials = plan_trials(plan, _fetch_configs(plan, scratch, models))
             by_trial = _hold(scratch_plan(plan, scratch, trials), trials, show)
             for found in by_trial:
@@ -53,8 +53,8 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         cause = f"the disk is full ({error.strerror}); free some space, or choose another --run"
-        failure = Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="failed", detail=cause)
-        return Rehearsal(findings=[failure, *findings[1:]])
+        others = [finding for finding in findings if finding.check != checklist.DISK]
+        return Rehearsal(findings=[_failure(checklist.DISK, cause), *others])
     logs = scratch.logs if scratch.logs.exists() else None
     return Rehearsal(findings=findings, logs=logs, rates=rates)
 
@@ -100,16 +100,22 @@ def _clear(scratch: Run, keep: Path | None) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _disk_finding(plan: Plan) -> Finding:
-    """Whether what the real run has yet to write fits."""
+def _real_run_findings(plan: Plan) -> list[Finding]:
+    """What a miniature would not notice, because it is small: too little disk, or no vLLM for a large model."""
     done = {name for name, result in plan.run.results(plan.steps).items() if result.done}
-    steps = [step for step in plan.steps if step.stage in plan.stages and step.name not in done]
-    for problem in checks.disk(_agenda(plan, steps)):
-        return Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="failed", detail=problem)
-    needed = checklist.size(1e9 * sum(step.estimate.get("disk_gb", 0) for step in steps))
-    free = checklist.size(shutil.disk_usage(plan.run.path.parent).free)
-    detail = f"the real run's checkpoints and exports need about {needed}, and {free} are free"
-    return Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="passed", detail=detail)
+    agenda = _agenda(plan, [step for step in plan.steps if step.stage in plan.stages and step.name not in done])
+    findings = [_failure(checklist.DISK, problem) for problem in checks.disk(agenda)]
+    if not findings:
+        detail = f"{checklist.size(shutil.disk_usage(plan.run.path.parent).free)} are free"
+        needed_gb = sum(step.estimate.get("disk_gb", 0) for step in agenda.steps)
+        if needed_gb:
+            detail += f", and the real run needs about {checklist.size(1e9 * needed_gb)}"
+        findings.append(Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="passed", detail=detail))
+    return findings + [_failure(checklist.PACKAGES, problem) for problem in checks.packages(agenda)]
+
+
+def _failure(check: str, cause_and_fix: str) -> Finding:
+    return Finding(step=WHOLE_JOB, check=check, verdict="failed", detail=cause_and_fix)
 
 
 def _fetch_configs(plan: Plan, scratch: Run, models: list[str]) -> dict[str, Path]:
