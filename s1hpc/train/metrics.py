@@ -14,24 +14,17 @@ import torch
 from accelerate import PartialState
 from accelerate.tracking import TensorBoardTracker, WandBTracker
 
+from s1hpc.cards import find_card
 from s1hpc.store.files import json_line, read_lines, write_lines
 from s1hpc.store.task import Task
 
-PEAK_FLOPS = {
-    "H100 PCIe": 756e12,
-    "H100 NVL": 835e12,
-    "H200 NVL": 835e12,
-    "H100": 989e12,
-    "H200": 989e12,
-    "A100": 312e12,
-}
-"""Dense bfloat16, by the first part of a name that matches. Other devices get no MFU."""
 LOG_LINES = 20
 
 
 def peak_flops(device: torch.device) -> float | None:
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
-    return next((peak for part, peak in PEAK_FLOPS.items() if part in name), None)
+    """None for a CPU and for an unknown card, which then get no MFU."""
+    card = find_card(torch.cuda.get_device_name(device)) if device.type == "cuda" else None
+    return card.peak_flops if card else None
 
 
 def peak_memory_bytes(device: torch.device) -> int:
