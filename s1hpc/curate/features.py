@@ -27,8 +27,9 @@ def join_features(rows: Sequence[Row], table: Source, run: Run) -> set[str]:
         raise UserError(f"curate.features.columns has {min(unknown)}; its keys are {', '.join(PUBLISHED_COLUMNS)}")
     columns = PUBLISHED_COLUMNS | table.columns
     names = [columns["question"], columns["domain"], columns["correct"], *map(str.strip, columns["solved"].split(","))]
+    used = {*names, *MISSPELT.values()}
     complete = {}
-    for record in read_records(table, run):
+    for record in read_records(table, run, choose=used.intersection):
         names = [MISSPELT[name] if MISSPELT.get(name) in record.fields else name for name in names]
         if missing := [name for name in names if name not in record.fields]:
             raise UserError(f"{record.where} has no column {missing[0]}; name the right one in curate.features.columns")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
-from s1hpc.data.formats import Record, plain
+from s1hpc.data.formats import Record, is_blank, plain
 from s1hpc.data.markup import split_worked
 from s1hpc.errors import UserError
 
@@ -49,12 +49,6 @@ CHOICE_KEYS = ("label", "correct", "correctoption", "answerindex")
 HEADINGS = {plain(name) for names in SPELLINGS.values() for name in names.split()}
 ROWS_TO_FIND_A_COLUMN = 1000
 KEPT_LAYOUTS = 256
-
-
-def is_blank(value: object) -> bool:
-    if isinstance(value, str):
-        return not value or value.isspace()
-    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
 
 
 class Row:
@@ -160,7 +154,7 @@ def _present(row: Row) -> set[str]:
 
 def row_of(record: Record, mapped: tuple[tuple[str, str], ...]) -> Row:
     try:
-        row = Row(record, _layout(tuple(record.fields), mapped))
+        row = Row(record, layout(tuple(record.fields), mapped))
     except ValueError as error:
         raise UserError(f"{record.where}: {error}") from error
     # GSM8K keeps its worked solution in `answer`, so that is what a map for several files means by `solution`.
@@ -174,7 +168,7 @@ def row_of(record: Record, mapped: tuple[tuple[str, str], ...]) -> Row:
 
 
 @lru_cache(maxsize=KEPT_LAYOUTS)
-def _layout(columns: tuple[str, ...], column_map: tuple[tuple[str, str], ...]) -> dict[str, str]:
+def layout(columns: tuple[str, ...], column_map: tuple[tuple[str, str], ...]) -> dict[str, str]:
     """The column of each field: first those that the map names, then those with a usual name."""
     mapped, alike = dict(column_map), defaultdict(list)
     for name in columns:

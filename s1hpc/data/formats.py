@@ -6,7 +6,7 @@ import math
 import zlib
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, islice
@@ -15,6 +15,7 @@ from typing import IO, Any, cast
 
 from pydantic_core import from_json
 
+from s1hpc.data.columnar import RowGroup, arrow_groups, parquet_groups
 from s1hpc.errors import UserError
 
 SUFFIXES = {
@@ -30,9 +31,11 @@ MAX_ROW_BYTES = 32 << 20
 MAX_JSON_BYTES = 1 << 30
 """A JSON array is the one format that is read whole."""
 MAX_TITLE_LINES = 30
-BATCH_ROWS = 64
 ROW_LISTS = ("data", "rows", "records", "items", "examples", "problems", "questions")
 NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+
+ChooseColumns = Callable[[Mapping[str, bool]], Collection[str]]
+"""From a file's columns, each with whether it may hold text, to the names of those to decode."""
 
 
 @dataclass
@@ -73,6 +76,12 @@ def plain(column: str) -> str:
     return "".join(filter(str.isalnum, column.casefold()))
 
 
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+
+
 def format_of(path: Path) -> str | None:
     return SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
@@ -83,8 +92,13 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
-def read_file(path: Path, headings: Collection[str], shard: int = 0, shards: int = 1) -> Iterator[Record]:
-    """The shard's records. A table's header is known by its `headings`, which are `plain` names."""
+def read_file(
+    path: Path, headings: Collection[str], shard: int = 0, shards: int = 1, choose: ChooseColumns | None = None
+) -> Iterator[Record]:
+    """The shard's records. A table's header is known by its `headings`, which are `plain` names.
+
+    With `choose`, a Parquet or Arrow file has only the chosen columns decoded.
+    """
     try:
         match format_of(path):
             case "JSONL" | "JSON":
@@ -92,7 +106,7 @@ def read_file(path: Path, headings: Collection[str], shard: int = 0, shards: int
             case "CSV" | "TSV":
                 yield from islice(_table(path, headings), shard, None, shards)
             case "Parquet" | "Arrow":
-                yield from _columnar(path, shard, shards)
+                yield from _columnar(path, shard, shards, choose)
             case _:
                 raise UserError(f"{path}: unknown format; save it as one of {', '.join(SUFFIXES)}, gzipped or not")
     except (OSError, EOFError, zlib.error) as error:
@@ -239,27 +253,38 @@ def _find_header(lines: list[str], headings: Collection[str], delimiters: str) -
     return max(((index, delimiter) for index in range(len(lines)) for delimiter in delimiters), key=merit)
 
 
-def _columnar(path: Path, shard: int, shards: int) -> Iterator[Record]:
+def _columnar(path: Path, shard: int, shards: int, choose: ChooseColumns | None) -> Iterator[Record]:
     """A shard has every n-th row group of a Parquet file, or every n-th batch of an Arrow file."""
     import pyarrow
-    import pyarrow.parquet
 
-    origin, done = Origin(path, "row"), 0
+    origin = Origin(path, "row")
     try:
         with _open(path) if _gzipped(path) else pyarrow.OSFile(str(path)) as file:
             if format_of(path) == "Parquet":
-                table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-                groups: Iterator[tuple[int, Any]] = (
-                    (table.metadata.row_group(n).num_rows, table.iter_batches(BATCH_ROWS, [n], use_threads=False))
-                    for n in range(table.num_row_groups)
-                )
+                groups: Iterator[RowGroup] = parquet_groups(file)
             else:
-                stream = pyarrow.ipc.open_stream(file if _gzipped(path) else pyarrow.memory_map(str(path)))
-                groups = ((batch.num_rows, [batch]) for batch in stream)
-            for index, (size, batches) in enumerate(groups):
+                groups = arrow_groups(file if _gzipped(path) else pyarrow.memory_map(str(path)))
+            first_number = 1
+            for index, group in enumerate(groups):
                 if index % shards == shard:
-                    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), done + 1):
+                    for number, row in enumerate(_rows_of_group(group, choose), first_number):
                         yield Record(row, origin, number)
-                done += size
+                first_number += group.size
     except (pyarrow.ArrowException, UnicodeDecodeError) as error:
         raise UserError(f"{path}: not valid {format_of(path)}: {' '.join(str(error).split())}") from error
+
+
+def _rows_of_group(group: RowGroup, choose: ChooseColumns | None) -> Iterator[dict[str, Any]]:
+    """Each row has every column's name, with None in those that were not chosen."""
+    columns = group.columns()
+    chosen = list(columns)
+    if choose:
+        chosen = sorted(choose(columns))
+    unread = dict.fromkeys(columns)
+    whole_rows = enumerate(group.rows(list(columns)))
+    for position, row in enumerate(group.rows(chosen)):
+        if all(map(is_blank, row.values())):
+            # Only the other columns can tell an empty row, which is skipped, from a faulty one, which is not.
+            yield next(whole for at, whole in whole_rows if at == position)
+        else:
+            yield unread | row

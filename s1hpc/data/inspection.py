@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from s1hpc.data.columns import SPELLINGS, Row
+from s1hpc.data.columns import SPELLINGS, Row, bare
 from s1hpc.data.formats import format_of, plain
 from s1hpc.data.markup import split_thinking
 from s1hpc.data.problems import read_problems
 from s1hpc.data.questions import question_of
-from s1hpc.data.records import read_records, read_rows, source_files
+from s1hpc.data.records import columns_in_use, read_records, read_rows, source_files
 from s1hpc.data.responses import read_responses
 from s1hpc.data.rows import Problem, Trace
 from s1hpc.data.traces import read_traces, reply_of, trace_of
@@ -33,7 +33,7 @@ def inspect(source: Source) -> Inspection:
         path, how = Path(source.path), {"answer": "column 'gold'", "response": "column 'response'"}
         cases = ({"question": "", "answer": r.gold, "response": r.text, "type": r.type} for r in read_responses(path))
         return Inspection("file to grade", str(format_of(path)), how, cases)
-    read = partial(read_rows, source, None, "test")
+    read = partial(read_rows, source, None, "test", traces=True)
     answered = any(row.found.keys() & {"answer", "solution"} for row in read())
     if pooled := not answered or any(_only_fits_a_pool(row, source) for row in read()):
         rows = map(_fields, read_traces(source, None))
@@ -45,7 +45,7 @@ def inspect(source: Source) -> Inspection:
     return Inspection(
         kind="pool" if pooled else "benchmark",
         format=(" and ".join(formats) or "generated") + (f" ({len(files)} files)" if len(files) > 1 else ""),
-        columns=_explain(next(read_rows(source, None, split)), source, pooled),
+        columns=_explain(next(read_rows(source, None, split, traces=pooled)), source, pooled),
         rows=rows,
     )
 
@@ -56,7 +56,8 @@ def _fields(row: Trace | Problem) -> dict[str, Any]:
 
 def _is_to_grade(source: Source) -> bool:
     """Whether it has what `s1hpc grade` needs, and no question."""
-    names = set(map(plain, next(read_records(source, None)).fields))
+    first = next(read_records(source, None, choose=partial(columns_in_use, source, traces=False)))
+    names = set(map(plain, first.fields))
     return {"gold", "response"} <= names and names.isdisjoint(map(plain, SPELLINGS["question"].split()))
 
 
@@ -79,7 +80,7 @@ def _explain(row: Row, source: Source, pooled: bool) -> dict[str, str]:
     if question.choices:
         how.setdefault("choices", "one column each")
         gold = f"the letter of the choice in {gold}"
-    elif question.gold != row.text("answer"):
+    elif question.gold != bare(row.text("answer")):
         gold = f"the final answer in {gold}"
     if not pooled:
         how["answer"] = gold

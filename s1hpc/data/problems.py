@@ -15,7 +15,7 @@ NO_QUESTION = "the question is empty; fill it in, or remove the row"
 
 
 def read_problems(source: Source, run: Run | None) -> list[Problem]:
-    questions = [question_of(row) for row in read_rows(source, run, "test")]
+    questions = [question_of(row) for row in read_rows(source, run, "test", traces=False)]
     for question in questions:
         if not question.stem:
             raise question.row.error(NO_QUESTION)
@@ -37,7 +37,7 @@ def read_problems(source: Source, run: Run | None) -> list[Problem]:
 def read_questions(source: Source, run: Run | None) -> list[str]:
     """The questions, without their choices, of a set that need have no answers."""
     stems = []
-    for row in read_rows(source, run, "test"):
+    for row in read_rows(source, run, "test", traces=False):
         if not (stem := stem_of(row)):
             raise row.error(NO_QUESTION)
         stems.append(stem)

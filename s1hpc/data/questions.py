@@ -8,12 +8,14 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import Literal
 
-from s1hpc.data.columns import KEPT_LAYOUTS, Row, bare, is_blank
-from s1hpc.data.formats import plain
+from s1hpc.data.columns import KEPT_LAYOUTS, Row, bare
+from s1hpc.data.formats import is_blank, plain
 from s1hpc.data.markup import last_box, split_thinking, split_worked
 
 ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "model": "assistant"}
 WORDS_OF_A_SOLUTION = 10
+DISTRACTORS = "(?:incorrectanswer|distractor)[0-9]"
+LETTERS = "[a-j]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ def stem_of(row: Row) -> str:
 
 def question_of(row: Row) -> Question:
     stem, answer = stem_of(row), row.text("answer")
-    if wrong := _spread(row, r"(?:incorrectanswer|distractor)[0-9]"):
+    if wrong := _spread(row, DISTRACTORS):
         # The seed is the question's own text, so that the order depends on neither the file nor the process.
         rng = random.Random(stem.strip())
         options = sorted(enumerate([bare(answer), *map(bare, wrong)]), key=lambda _: rng.random())
@@ -64,6 +66,11 @@ def _named(columns: tuple[str, ...], pattern: str) -> list[str]:
     return sorted((name for name in columns if re.fullmatch(pattern, plain(name))), key=plain)
 
 
+def choice_columns(columns: tuple[str, ...]) -> list[str]:
+    """Those that may hold one choice each."""
+    return _named(columns, f"{DISTRACTORS}|(?:option|choice)?{LETTERS}")
+
+
 def _spread(row: Row, pattern: str) -> list[str]:
     """The texts of the columns whose names match, in the order of their names."""
     texts = [row.as_text(row.record.fields[name], name).strip() for name in _named(tuple(row.record.fields), pattern)]
@@ -81,7 +88,7 @@ def _choices(row: Row, gold: str) -> tuple[str, ...]:
         names = {plain(name) for name in row.record.fields}
         prefixes = ["option", "choice", *([""] if "A" in row.record.fields or re.fullmatch("[A-Za-z]", gold) else [])]
         prefix = next((prefix for prefix in prefixes if {f"{prefix}a", f"{prefix}b"} <= names), None)
-        return () if prefix is None else tuple(_spread(row, f"{prefix}[a-j]"))
+        return () if prefix is None else tuple(_spread(row, prefix + LETTERS))
     if isinstance(listed, str) and re.match(r"\(?[Aa] ?\)", listed):  # "A) 1 B) 2", as in SAT and MathQA
         _, *pieces = re.split(r"(?:^| ?,? )\(?([A-Ea-e]) ?\) ?", listed)
         listed = pieces[1::2] if ascii_uppercase.startswith("".join(pieces[::2]).upper()) else listed

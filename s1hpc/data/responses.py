@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from s1hpc.data.columns import Row, is_blank, row_of
-from s1hpc.data.formats import read_file
+from s1hpc.data.columns import Row, row_of
+from s1hpc.data.formats import is_blank, read_file
 from s1hpc.data.markup import split_worked
 from s1hpc.errors import UserError
 

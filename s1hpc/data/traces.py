@@ -19,7 +19,7 @@ def question_id(question: str) -> str:
 
 def read_traces(source: Source, run: Run | None, shard: int = 0, shards: int = 1) -> Iterator[Trace]:
     """The shards together give each row once. Whatever a row lacks is empty, for curation to count."""
-    return (trace_of(row, source) for row in read_rows(source, run, "train", shard, shards))
+    return (trace_of(row, source) for row in read_rows(source, run, "train", shard, shards, traces=True))
 
 
 def trace_of(row: Row, source: Source) -> Trace:

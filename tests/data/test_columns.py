@@ -275,3 +275,7 @@ def test_public_traces_and_all_other_files_load(shared):
         assert not any("think>" in trace.thinking + trace.answer for trace in traces)
     for path in (shared / "data/grading").iterdir():
         assert len(list(inspect(Source(path=str(path))).rows)) == len(path.read_bytes().splitlines())
+
+
+def test_inspect_does_not_call_a_respelt_number_a_final_answer(source):
+    assert inspect(source({"question": "Q", "answer": "27.0"})).columns["answer"] == "column 'answer'"
