@@ -2,12 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# The torch of vLLM's CPU build. `test-official` has the one that the vllm extra installs.
+TORCH := torch==2.13.0
 TEST_MODEL := $(BIN)/python -c \
 	"from s1hpc.data.hub import model_folder; model_folder('HuggingFaceTB/SmolLM2-135M-Instruct', None)"
 # It wants every core, so it runs alone.
 DEMO_TEST := tests/test_recipe.py::test_the_demo_curve_rises_by_50_points
 
-.PHONY: install demo test test-slow test-vllm test-gpu lint docs
+# uv compiles nothing as it installs, so without cached bytecode each process would compile vLLM anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test test-slow test-vllm test-official test-gpu lint docs
 
 install: $(VENV)/installed
 
@@ -15,11 +20,10 @@ install: $(VENV)/installed
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
-		torch="$$(grep '^torch==' constraints.txt)+cpu"; \
-		$(PIP) --no-deps "$$torch" 2>/dev/null || \
-		$(PIP) --no-deps "$$torch" --index-url https://download.pytorch.org/whl/cpu; \
+		$(PIP) --no-deps $(TORCH)+cpu 2>/dev/null || \
+		$(PIP) --no-deps $(TORCH)+cpu --index-url https://download.pytorch.org/whl/cpu; \
 	fi
-	$(PIP) --editable ".[dev]"
+	$(PIP) $(TORCH) --editable ".[dev]"
 	touch $@
 
 demo: install
@@ -38,6 +42,12 @@ test-vllm: install
 	$(TEST_MODEL)
 	PYTHON=$(PYTHON) tests/vllm-env $(VENV)-vllm
 	$(VENV)-vllm/bin/python -m pytest -m vllm tests/engines tests/evaluate
+
+test-official: install
+	$(TEST_MODEL)
+	PYTHON=$(PYTHON) tests/vllm-env --official $(VENV)-official
+	$(VENV)-official/bin/python -m pytest -m official tests/engines/test_official.py
+	$(VENV)-official/bin/python -m pytest "tests/train/test_gradient.py::test_each_family[2]"
 
 # Installs nothing: it runs offline, with the torch, transformers and accelerate that PYTHON has.
 test-gpu:

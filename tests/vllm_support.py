@@ -5,9 +5,11 @@ then runs on the embedded engine by default, and on vLLM under `-m vllm`.
 """
 
 import atexit
+from contextlib import closing
 from functools import cache
 from importlib.util import find_spec
 from itertools import count
+from multiprocessing import active_children
 
 import pytest
 
@@ -25,7 +27,7 @@ request_ids = count(10**9)
 
 def need_vllm():
     if not find_spec("vllm"):
-        unavailable("vLLM is not installed; run `make test-vllm`")
+        unavailable("vLLM is not installed; run `make test-vllm` or `make test-official`")
 
 
 def run(engine, requests):
@@ -42,15 +44,28 @@ def run(engine, requests):
     return [(tokens[request.id], finishes[request.id]) for request in requests]
 
 
+def open_on_cpu(name, folder, **arguments):
+    if name == "vllm":
+        need_vllm()
+        arguments["kv_cache_memory_bytes"] = 2**27
+    return open_engine(
+        name, folder, device="cpu", dtype="float32", context=CONTEXT, vocabulary=VOCABULARY, arguments=arguments
+    )
+
+
+def run_on_two_workers(folder, requests):
+    """What `run` gives with tensor parallelism 2, the engine's word for that, and how many workers were alive."""
+    with closing(open_on_cpu("vllm", folder, tensor_parallel_size=2)) as engine:
+        outputs = run(engine, requests)
+        workers = {"open": len(active_children())}
+    workers["closed"] = len(active_children())
+    return outputs, engine.parallelism, workers
+
+
 @cache
 def started(name, folder):
     """The float32 engine for this folder. It is shared: leave no request open, and do not close it."""
-    if name == "vllm":
-        need_vllm()
-    arguments = {"kv_cache_memory_bytes": 2**27} if name == "vllm" else {}
-    engine = open_engine(
-        name, folder, device="cpu", dtype="float32", context=CONTEXT, vocabulary=VOCABULARY, arguments=arguments
-    )
+    engine = open_on_cpu(name, folder)
     atexit.register(engine.close)
     return engine
 

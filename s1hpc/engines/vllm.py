@@ -21,6 +21,8 @@ ENVIRONMENT = {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     # All workers are on this node. Unset, vLLM finds its address through a public resolver, and listens on it.
     "VLLM_HOST_IP": "127.0.0.1",
+    # FlashInfer's sampler is compiled as the engine starts, with nvcc. Seeded and greedy requests never use it.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -29,11 +31,17 @@ ENVIRONMENT = {
 # By default the CPU build compiles for minutes, takes most of the RAM, and reuses prefixes in blocks of 128.
 CPU_ARGUMENTS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**31, "block_size": 32}
 
+# The first replaces `VocabularyLimit`. With the second, its hook sees only one GPU's slice of the vocabulary.
+UNMASKING_ARGUMENTS = ("worker_extension_cls", "enable_batch_sharded_sampling")
+
 
 class VllmEngine:
     def __init__(
         self, folder: Path, device: str, dtype: str, context: int, vocabulary: int, arguments: Mapping[str, Any]
     ) -> None:
+        for name in UNMASKING_ARGUMENTS:
+            if arguments.get(name):
+                raise UserError(f"with {name}, vLLM could write ids that the tokenizer lacks; remove that argument")
         for name, value in ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         from vllm import EngineArgs, LLMEngine
@@ -51,6 +59,8 @@ class VllmEngine:
             "max_model_len": context,
             "tensor_parallel_size": tensor_parallelism(json.loads((folder / "config.json").read_bytes()), gpus),
             "enable_prefix_caching": True,
+            # A trunk is continued and forked anywhere. By default, sliding-window layers cache only a prompt's end.
+            "prefix_cache_retention_interval": None,
             "scheduling_policy": "priority",
             "generation_config": "vllm",
             "disable_log_stats": True,
@@ -65,6 +75,7 @@ class VllmEngine:
         except Exception as error:
             raise WorkError(f"vLLM could not start {folder}: {' '.join(str(error).split())}") from error
         self._engine.collective_rpc(VocabularyLimit.limit_vocabulary.__name__, args=(vocabulary,))
+        self._vocabulary = vocabulary
         self.decoded = self.prefilled = 0
         config = self._engine.vllm_config
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
@@ -119,7 +130,13 @@ class VllmEngine:
         request_id, [completion] = int(result.request_id), result.outputs
         if completion.finish_reason not in (None, "stop", "length"):
             raise WorkError(f"vLLM gave up on a request ({completion.finish_reason}); its log says why")
-        if uncounted := self._open[request_id]:
+        if any(token >= self._vocabulary for token in completion.token_ids):
+            raise WorkError(
+                f"vLLM wrote id {max(completion.token_ids)}, which the tokenizer lacks: its sampler goes round "
+                "the mask of such ids; remove any engine_arguments, or set the engine to transformers"
+            )
+        uncounted = self._open[request_id]
+        if uncounted:
             self.prefilled += uncounted - (result.num_cached_tokens or 0)
             self._open[request_id] = 0
         self.decoded += len(completion.token_ids)

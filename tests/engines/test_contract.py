@@ -1,7 +1,9 @@
 """What `Engine` promises, on both engines. The oracle is a stock model that recomputes everything for each token."""
 
+import multiprocessing
 import random
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -9,7 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from s1hpc.engines.base import Request, Sampling
-from vllm_support import CONTEXT, VOCABULARY, engine, engine_model, request_ids, run  # noqa: F401
+from vllm_support import CONTEXT, VOCABULARY, engine, engine_model, need_vllm, request_ids, run, run_on_two_workers  # noqa: F401
 
 # ruff: noqa: F811 (imported fixtures)
 
@@ -47,6 +49,20 @@ def test_ids_beyond_the_tokenizer_are_never_produced(engine, logits):
     assert max(greedy(logits, prompt, 40, vocabulary=None)) >= VOCABULARY
     plain, hot = run(engine, [ask(prompt, 40), ask(prompt, 80, sampling=Sampling(temperature=2))])
     assert plain[0] == greedy(logits, prompt, 40)
+    assert max(hot[0]) < VOCABULARY
+
+
+@pytest.mark.vllm
+def test_two_tensor_parallel_workers_write_the_same_and_end_with_the_engine(engine_model, logits):
+    need_vllm()
+    prompt = text("padded", 9)
+    requests = [ask(prompt, 40), ask(prompt, 80, sampling=Sampling(temperature=2))]
+    # Closing an engine ends vLLM's process groups, which the shared engine in this process needs.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        (plain, hot), parallelism, workers = process.submit(run_on_two_workers, engine_model, requests).result()
+    assert parallelism == "tensor 2, pipeline 1"
+    assert workers == {"open": 2, "closed": 0}
+    assert plain[0] == greedy(logits, prompt, 40) != greedy(logits, prompt, 40, vocabulary=None)
     assert max(hot[0]) < VOCABULARY
 
 

@@ -3,7 +3,7 @@ import pytest
 from s1hpc.engines import opening
 from s1hpc.engines.base import Request, Sampling
 from s1hpc.engines.opening import open_engine, resolve_engine
-from s1hpc.engines.vllm import tensor_parallelism
+from s1hpc.engines.vllm import VllmEngine, tensor_parallelism
 from s1hpc.errors import UserError, WorkError
 from vllm_support import engine_model, need_vllm, request_ids, started  # noqa: F401
 
@@ -49,6 +49,13 @@ def test_vllm_says_why_it_cannot_start(engine_model, changes, error, message):
     usual = {"device": "cpu", "dtype": "float32", "context": 64, "vocabulary": 100}
     with pytest.raises(error, match=message):
         open_engine("vllm", engine_model, **usual | changes)
+
+
+@pytest.mark.parametrize("arguments", [{"enable_batch_sharded_sampling": True}, {"worker_extension_cls": "mine.Mixin"}])
+def test_arguments_that_would_lift_the_vocabulary_mask_are_refused(tmp_path, arguments):
+    [name] = arguments
+    with pytest.raises(UserError, match=f"with {name}, vLLM could write ids that the tokenizer lacks"):
+        VllmEngine(tmp_path, "cuda", "auto", context=64, vocabulary=100, arguments=arguments)
 
 
 @pytest.mark.vllm

@@ -1,0 +1,117 @@
+"""vLLM's official wheel without a GPU: its front end, scheduler and KV manager, around a worker that reads a script.
+
+The worker builds vLLM's own model, whose layers say what they cache, but never runs it. This takes vLLM's internal
+interfaces, so it fits the release in constraints.txt; `tests/vllm-env --official` installs that.
+"""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+from s1hpc.engines.opening import open_engine
+from s1hpc.engines.vllm import ENVIRONMENT
+
+os.environ.update(ENVIRONMENT, VLLM_TARGET_DEVICE="cpu")
+
+from vllm.config import set_current_vllm_config
+from vllm.distributed import ensure_model_parallel_initialized, init_distributed_environment
+from vllm.model_executor.model_loader.utils import initialize_model
+from vllm.platforms.cpu import CpuPlatform
+from vllm.utils.torch_utils import set_default_torch_dtype
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.worker.cpu.attn_utils import get_kv_cache_layer_configs
+from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+
+# The CPU's own settings need kernels that this wheel lacks, and turn off the asynchronous scheduling of a GPU.
+CpuPlatform.check_and_update_config = classmethod(lambda platform, config: None)
+
+BLOCK = 16
+H100_DEFAULTS = {"block_size": BLOCK, "max_num_seqs": 1024, "max_num_batched_tokens": 16384}
+
+
+@dataclass
+class Sequence:
+    length: int
+    """Its prompt and what has been written."""
+    script: list[int]
+    """The prompt and all that is to be written."""
+
+    def write(self):
+        """The asynchronous scheduler asks for one token beyond the end, and drops it."""
+        position = min(self.length, len(self.script) - 1)
+        self.length += 1
+        return self.script[position]
+
+
+class ScriptedWorker(WorkerBase):
+    """Stands where a GPU would. Its `generate` is that of `separate_loop`."""
+
+    def init_device(self):
+        self.generate = None
+        self.counts = Counter()
+        self._sequences = {}
+        init_distributed_environment(1, 0, self.distributed_init_method, 0, "gloo")
+        ensure_model_parallel_initialized(1, 1)
+
+    def load_model(self):
+        with set_current_vllm_config(self.vllm_config), set_default_torch_dtype(self.model_config.dtype):
+            self._model = initialize_model(self.vllm_config)
+
+    def get_model(self):
+        return self._model
+
+    def get_supported_tasks(self):
+        return ("generate",)
+
+    def get_kv_cache_layer_configs(self):
+        return get_kv_cache_layer_configs(self.vllm_config)
+
+    def determine_available_memory(self):
+        return 2**40  # Nothing is allocated, and `open_scripted` sets the number of blocks.
+
+    def initialize_from_config(self, kv_cache_config):
+        pass
+
+    def compile_or_warm_up_model(self):
+        return CompilationTimes(0, 0)
+
+    def execute_model(self, batch):
+        for name in batch.finished_req_ids:
+            self._sequences.pop(name, None)
+        cached = batch.scheduled_cached_reqs
+        computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
+        for new in batch.scheduled_new_reqs:  # A preempted request comes back as a new one.
+            prompt, parameters = new.prompt_token_ids, new.sampling_params
+            reply = self.generate(prompt, parameters.max_tokens, parameters.stop_token_ids, parameters.min_tokens)
+            self._sequences[new.req_id] = Sequence(len(new.prefill_token_ids), prompt + reply)
+            computed[new.req_id] = new.num_computed_tokens
+
+        written = {}
+        for name, scheduled in batch.num_scheduled_tokens.items():
+            sequence = self._sequences[name]
+            prefill_is_over = computed[name] + scheduled >= sequence.length
+            written[name] = [sequence.write()] if prefill_is_over else []
+        self._output = ModelRunnerOutput(req_ids=list(written), sampled_token_ids=list(written.values()))
+        if not written:
+            return self._output
+        self.counts.update(steps=1, tokens=batch.total_num_scheduled_tokens, preempted=len(batch.preempted_req_ids))
+        return None
+
+    def sample_tokens(self, grammar):
+        return self._output
+
+
+def open_scripted(folder, generate, *, context, vocabulary, cache_tokens, **arguments):
+    """The package's real `VllmEngine`, and its worker."""
+    arguments = {
+        **H100_DEFAULTS,
+        "worker_cls": f"{__name__}.{ScriptedWorker.__name__}",
+        "num_gpu_blocks_override": cache_tokens // BLOCK,
+        **arguments,
+    }
+    engine = open_engine(
+        "vllm", folder, device="cpu", dtype="float32", context=context, vocabulary=vocabulary, arguments=arguments
+    )
+    [worker] = engine._engine.collective_rpc(lambda wrapper: wrapper.worker)
+    worker.generate = generate
+    return engine, worker
