@@ -1,20 +1,35 @@
-# Sizes from each model's config.json, so that the shipped jobs can be planned before anything is downloaded.
+# From each model's config.json and chat template, so that the shipped jobs plan before anything is downloaded.
 Qwen/Qwen2.5-32B-Instruct: &qwen32b
-  {num_hidden_layers: 64, hidden_size: 5120, intermediate_size: 27648, num_attention_heads: 40,
-   num_key_value_heads: 8, vocab_size: 152064, max_position_embeddings: 32768}
+  format: s1
+  config: {model_type: qwen2, num_hidden_layers: 64, hidden_size: 5120, intermediate_size: 27648,
+           num_attention_heads: 40, num_key_value_heads: 8, vocab_size: 152064, max_position_embeddings: 32768}
 simplescaling/s1-32B: *qwen32b
+simplescaling/s1.1-32B: *qwen32b
 Qwen/Qwen2.5-7B-Instruct:
-  {num_hidden_layers: 28, hidden_size: 3584, intermediate_size: 18944, num_attention_heads: 28,
-   num_key_value_heads: 4, vocab_size: 152064, max_position_embeddings: 32768}
+  format: s1
+  config: {model_type: qwen2, num_hidden_layers: 28, hidden_size: 3584, intermediate_size: 18944,
+           num_attention_heads: 28, num_key_value_heads: 4, vocab_size: 152064, max_position_embeddings: 32768}
 Qwen/Qwen2.5-1.5B-Instruct:
-  {num_hidden_layers: 28, hidden_size: 1536, intermediate_size: 8960, num_attention_heads: 12,
-   num_key_value_heads: 2, vocab_size: 151936, max_position_embeddings: 32768, tie_word_embeddings: true}
+  format: s1
+  config: {model_type: qwen2, num_hidden_layers: 28, hidden_size: 1536, intermediate_size: 8960,
+           num_attention_heads: 12, num_key_value_heads: 2, vocab_size: 151936, max_position_embeddings: 32768,
+           tie_word_embeddings: true}
 deepseek-ai/DeepSeek-R1-Distill-Qwen-7B:
-  {num_hidden_layers: 28, hidden_size: 3584, intermediate_size: 18944, num_attention_heads: 28,
-   num_key_value_heads: 4, vocab_size: 152064, max_position_embeddings: 131072}
+  format: think-tags
+  config: {model_type: qwen2, num_hidden_layers: 28, hidden_size: 3584, intermediate_size: 18944,
+           num_attention_heads: 28, num_key_value_heads: 4, vocab_size: 152064, max_position_embeddings: 131072}
 google/gemma-2-9b-it:
-  {num_hidden_layers: 42, hidden_size: 3584, intermediate_size: 14336, num_attention_heads: 16,
-   num_key_value_heads: 8, head_dim: 256, vocab_size: 256000, max_position_embeddings: 8192, tie_word_embeddings: true}
+  format: think-tags
+  config: {model_type: gemma2, num_hidden_layers: 42, hidden_size: 3584, intermediate_size: 14336,
+           num_attention_heads: 16, num_key_value_heads: 8, head_dim: 256, vocab_size: 256000,
+           max_position_embeddings: 8192}
 HuggingFaceTB/SmolLM2-1.7B-Instruct:
-  {num_hidden_layers: 24, hidden_size: 2048, intermediate_size: 8192, num_attention_heads: 32,
-   num_key_value_heads: 32, vocab_size: 49152, max_position_embeddings: 8192, tie_word_embeddings: true}
+  format: s1
+  config: {model_type: llama, num_hidden_layers: 24, hidden_size: 2048, intermediate_size: 8192,
+           num_attention_heads: 32, num_key_value_heads: 32, vocab_size: 49152, max_position_embeddings: 8192,
+           tie_word_embeddings: true}
+HuggingFaceTB/SmolLM2-135M-Instruct:
+  format: s1
+  config: {model_type: llama, num_hidden_layers: 30, hidden_size: 576, intermediate_size: 1536,
+           num_attention_heads: 9, num_key_value_heads: 3, vocab_size: 49152, max_position_embeddings: 8192,
+           tie_word_embeddings: true}

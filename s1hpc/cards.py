@@ -1,10 +1,18 @@
 """The GPUs that clusters have, with the figures of their data sheets. It imports neither torch nor pydantic."""
 
 import re
+import runpy
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from s1hpc.errors import UserError
 
 TERA = 1e12
 MIG_SLICES = 7
+OLDEST_CAPABILITY = (7, 5)
+"""Of torch's builds for CUDA 12.8 and later, which include those on PyPI."""
+LAST_CUDA_FOR_OLD_CARDS = (12, 6)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,3 +96,32 @@ def _instance(card: Card, words: str) -> Card:
         float32_flops=share * card.float32_flops,
         bytes_per_second=share * card.bytes_per_second,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """Where a plan's GPU steps will run. `None`: only the step itself can tell."""
+
+    device: str | None = None
+    gpu_type: str | None = None
+
+    def check_card(self) -> None:
+        """Refuse a card for which this Python's torch has no kernels."""
+        card = find_card(self.gpu_type or "")
+        if self.device != "cuda" or card is None or card.compute_capability >= OLDEST_CAPABILITY:
+            return
+        cuda = _torch_cuda_version()
+        if cuda is None or cuda > LAST_CUDA_FOR_OLD_CARDS:
+            raise UserError(
+                f"the installed torch does not support the {card.name}, which the profile's gpu.type names; "
+                "choose a newer card, or install torch's build for CUDA 12.6"
+            )
+
+
+def _torch_cuda_version() -> tuple[int, ...] | None:
+    """From the one small file that states it, since importing torch takes seconds."""
+    torch = find_spec("torch")
+    if torch is None or torch.origin is None:
+        return None
+    version = runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"]
+    return tuple(map(int, version.split(".")[:2])) if version else None

@@ -86,7 +86,7 @@ def _estimate(estimate: Mapping[str, float], price: float | None) -> str:
 
 
 def changes(agenda: Agenda) -> list[str]:
-    """Where the command's settings come from."""
+    """Where the command's settings come from, and what they come to."""
     plan = agenda.plan
     lines = [] if plan.recorded else [f"New run of job {Path(plan.files['job']['path']).stem}, for {plan.job.model}"]
     lines += [f"Changing {key}: {_value(old)} -> {_value(new)}" for key, old, new in agenda.changes]
@@ -96,7 +96,26 @@ def changes(agenda: Agenda) -> list[str]:
     ]
     if plan.job.eval and "eval" in plan.stages:
         lines.append(f"Settings: {', '.join(budget.name for budget in plan.job.eval.budgets())}")
+    lines += [_model(agenda, step) for step in agenda.unfinished if step.name in plan.models]
     return [plain(line) for line in lines]
+
+
+def _model(agenda: Agenda, step: Step) -> str:
+    from s1hpc.launch.model_checks import engine_name, lacks_vllm
+
+    model = agenda.plan.models[step.name]
+    parts = [f"{model.name} as trained here" if model.trained_here else model.name]
+    if model.shape:
+        parts.append(f"{model.shape.parameters / 1e9:.3g}B parameters")
+    if model.decoding:
+        engine = engine_name(agenda.plan, model)
+        if engine is None:
+            engine = "vllm (transformers if the jobs' Python lacks it)"
+        elif lacks_vllm(agenda.plan, model):
+            engine = "transformers (vLLM is not installed)"
+        parts.append(f"engine {engine}")
+    parts.append(f"thinking format {model.format_name() or 'auto (its chat template is not at hand)'}")
+    return f"Model of {step.name}: {', '.join(parts)}"
 
 
 def plan(agenda: Agenda, jobs: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from s1hpc.curate.lengths import TokenCounter
 from s1hpc.data.rows import Trace
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import known_shape
+from s1hpc.settings.model_files import find_model, positions
 from s1hpc.settings.train import Train
 from s1hpc.store.files import read_json
 from s1hpc.thinking.chat import QUESTION, RECORD, Chat
@@ -51,8 +51,9 @@ class Quality:
         assert job.curate
         self._settings, self._train, self._format, self._model = job.curate, job.train or Train(), job.format, model
         self._count = TokenCounter(model)
-        shape = known_shape(str(model))
-        self._limit = self._train.max_length or (shape.max_position_embeddings if shape else self._chat.context)
+        files = find_model(str(model))
+        stated = positions(files.config) if files else None
+        self._limit = self._train.max_length or stated or self._chat.context
         # A template writes less than its own source, and a token is at least a byte.
         system = self._train.system or ""
         self._room = self._limit - MARKER_TOKENS - len((_template_source(model) + system).encode())

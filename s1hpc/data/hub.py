@@ -23,6 +23,7 @@ TOKENIZER_FILES = [
     *("config.json", "generation_config.json", "thinking.json", "chat_template.*"),
     *("tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt"),
 ]
+PLANNING_FILES = ["config.json", "thinking.json", "chat_template.jinja", "tokenizer_config.json"]
 WEIGHT_FILES = [("model", "safetensors"), ("pytorch_model", "bin")]
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -31,11 +32,17 @@ SPLIT_WORDS = {
 }
 
 
+class Unavailable(UserError):
+    """Neither the cache nor the hub provided a file, as when there is no network."""
+
+
 @dataclass(frozen=True)
 class Repository:
     kind: Literal["model", "dataset"]
     name: str
     revision: str | None
+    cache: Path | None = None
+    """By default the one that the environment names."""
 
     @classmethod
     def pinned(cls, kind: Literal["model", "dataset"], reference: str, run: Run | None) -> "Repository":
@@ -51,7 +58,7 @@ class Repository:
         from huggingface_hub import errors, snapshot_download
 
         def download(cached: bool) -> Path:
-            options: dict[str, Any] = {"allow_patterns": patterns, "local_files_only": cached}
+            options: dict[str, Any] = {"allow_patterns": patterns, "local_files_only": cached, "cache_dir": self.cache}
             return Path(snapshot_download(self.name, repo_type=self.kind, revision=self.revision, **options))
 
         try:
@@ -73,9 +80,9 @@ class Repository:
         except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
             raise UserError(f"cannot download {self.name}: {' '.join(str(error).split())}") from error
 
-    def unavailable(self, lacking: str = "") -> UserError:
+    def unavailable(self, lacking: str = "") -> Unavailable:
         state = f"has no {lacking}" if lacking else "is not wholly"
-        return UserError(
+        return Unavailable(
             f"{self.kind} {self.name} {state} in the cache, and the hub did not provide it; check the name, "
             "and download it on a machine with network access and HF_HUB_OFFLINE unset"
         )
@@ -100,6 +107,18 @@ def model_folder(model: str, run: Run | None, weights: bool = True) -> Path:
         if not _has_weights(folder):
             raise repository.unavailable("whole set of weights")
     return folder
+
+
+def fetch_config(model: str, cache: Path) -> None:
+    """Download the few small files that tell a hub model's size and thinking format."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    name, _, revision = model.partition("@")
+    repository = Repository("model", name, revision or None, cache)
+    with disable_progress_bars():
+        folder = repository.snapshot(PLANNING_FILES, lambda folder: (folder / "config.json").exists())
+    if not (folder / "config.json").exists():
+        raise repository.unavailable("config.json")
 
 
 def _has_tokenizer(folder: Path) -> bool:

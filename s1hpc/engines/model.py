@@ -12,25 +12,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
+from s1hpc.engines.architectures import check_transformers
 from s1hpc.engines.attention import Group, Packing, Span, attend, grouped
 from s1hpc.engines.linear import speed_up
 from s1hpc.errors import UserError, WorkError
-
-ARCHITECTURES = (
-    "gemma2",
-    "gemma3_text",
-    "granite",
-    "llama",
-    "mistral",
-    "olmo2",
-    "olmo3",
-    "phi3",
-    "qwen2",
-    "qwen3",
-    "qwen3_moe",
-    "smollm3",
-)
-"""Each is tested against `model.generate`. Another could mix tokens outside attention, and be wrong unnoticed."""
 
 # Not cuDNN's, which builds a plan for each new shape: the lengths change with every step.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -45,8 +30,7 @@ class PackedModel:
         self, folder: Path, device: str, dtype: str, context: int, cache_gib: float | None, most_slots: int
     ) -> None:
         config = AutoConfig.from_pretrained(folder)
-        if reason := _unsupported(config, context):
-            raise UserError(f"the transformers engine cannot run {folder}: {reason}; set the engine to vllm")
+        check_transformers(str(folder), config.to_dict(), context)
         disable_progress_bar()
         self._model: Any = AutoModelForCausalLM.from_pretrained(
             folder,
@@ -106,20 +90,3 @@ class PackedModel:
             packing=Packing(self._cache, writes, groups),
         ).logits
         return logits[0]
-
-
-def _unsupported(config: Any, context: int) -> str | None:
-    if config.model_type not in ARCHITECTURES:
-        return f"its architecture is {config.model_type}, and not one of {', '.join(ARCHITECTURES)}"
-    if getattr(config, "use_bidirectional_attention", False):
-        return "its attention is not causal"
-    by_layer = [rope for rope in config.rope_parameters.values() if isinstance(rope, dict)]
-    for rope in by_layer or [config.rope_parameters]:
-        # Beyond this length, these two change the encoding of all positions with the longest sequence in the batch.
-        fixed_until = {
-            "dynamic": config.max_position_embeddings,
-            "longrope": rope.get("original_max_position_embeddings", 0),
-        }.get(rope["rope_type"], context)
-        if context > fixed_until:
-            return f"its {rope['rope_type']} position encoding changes beyond {fixed_until} tokens"
-    return None

@@ -1,10 +1,11 @@
-"""What a command has to do, given what is done and what is under way. It only reads."""
+"""What a command has to do, given what is done and what is under way. It writes nothing to the run."""
 
 import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
 from s1hpc.errors import UserError
+from s1hpc.launch import downloads
 from s1hpc.launch.calling import ancestors
 from s1hpc.launch.survey import Survey, survey
 from s1hpc.plan.request import Plan
@@ -26,10 +27,17 @@ class Agenda:
     """The shards to start, by step."""
     obsolete: list[str] = field(default_factory=list)
     """Jobs to cancel."""
+    download_failures: dict[str, str] = field(default_factory=dict)
+    """Why a model's config could not be had, by model."""
 
     @property
     def steps(self) -> list[Step]:
         return [step for step in self.plan.steps if step.name in self.todo]
+
+    @property
+    def unfinished(self) -> list[Step]:
+        """The steps of the stages asked for that are to do or under way."""
+        return [step for step in self.plan.steps if step.stage in self.plan.stages and step.name not in self.done]
 
     def state(self, step: Step) -> str:
         return "to do" if step.name in self.todo else "done" if step.name in self.done else "under way"
@@ -41,6 +49,16 @@ def make_agenda(plan: Plan, by_hand: bool = False) -> Agenda:
     A user's own job ignores the queue, and starts nothing afresh: each of its tasks and restarts comes through here.
     """
     found = Survey() if by_hand else survey(plan.run)
+    agenda = _decide(plan, found, by_hand)
+    unknown = downloads.unknown_models(agenda.plan, agenda.unfinished)
+    if unknown and not by_hand:  # Only now, so that finished work never needs the network.
+        failures = downloads.fetch_configs(plan, unknown)
+        agenda = _decide(plan.with_job(plan.job), found, by_hand)
+        agenda.download_failures = failures
+    return agenda
+
+
+def _decide(plan: Plan, found: Survey, by_hand: bool) -> Agenda:
     established = _established(plan, found)
     if "curate" in plan.stages and established.get("curate") not in plan.keys:
         plan = plan.protecting()

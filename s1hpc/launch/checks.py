@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
@@ -15,8 +14,11 @@ from s1hpc.errors import UserError
 from s1hpc.launch import downloads, slurm
 from s1hpc.launch.agenda import Agenda
 from s1hpc.launch.calling import ancestors
+from s1hpc.launch.model_checks import check_model, check_vllm_installed
 from s1hpc.launch.submissions import Submission
 from s1hpc.launch.submit import refusals, scripts
+from s1hpc.launch.survey import Survey
+from s1hpc.plan.request import Plan
 from s1hpc.settings.sources import Source
 from s1hpc.store.steps import Step
 
@@ -41,12 +43,25 @@ def key(agenda: Agenda) -> Iterator[str]:
             yield f"step {step.name} asks Claude; export ANTHROPIC_API_KEY first"
 
 
-def packages(agenda: Agenda) -> Iterator[str]:
+def models(agenda: Agenda) -> Iterator[str]:
     plan = agenda.plan
-    if plan.machine or not (plan.cluster.python or plan.cluster.prefix or plan.cluster.srun):
-        for stage in {step.stage for step in agenda.steps if step.allocation.gpus}:
-            if getattr(getattr(plan.job, stage), "engine", None) == "vllm" and not find_spec("vllm"):
-                yield f'{stage}.engine is vllm, which is not installed; run `pip install ".[vllm]"` in the checkout'
+    for name in downloads.unknown_models(plan, agenda.steps):
+        cause = agenda.download_failures.get(name, "its config.json is not valid")
+        yield f"the size of {name} is unknown ({cause}); where the hub is in reach, do `s1hpc fetch` with these options"
+    steps = _with_models(agenda)
+    if steps and plan.uses_this_python:
+        yield from _complaint(plan.hardware.check_card)
+    yield from dict.fromkeys(problem for step in steps for problem in _complaint(partial(check_model, plan, step)))
+
+
+def packages(agenda: Agenda) -> Iterator[str]:
+    if agenda.plan.uses_this_python:
+        checks = [partial(check_vllm_installed, agenda.plan, step) for step in _with_models(agenda)]
+        yield from dict.fromkeys(problem for check in checks for problem in _complaint(check))
+
+
+def _with_models(agenda: Agenda) -> list[Step]:
+    return [step for step in agenda.steps if step.name in agenda.plan.models]
 
 
 def disk(agenda: Agenda) -> Iterator[str]:
@@ -128,18 +143,30 @@ def _complaint(attempt: Callable[[], object]) -> list[str]:
     return []
 
 
-FOR_DRY_RUN: list[Check] = [files]
-FOR_RUN: list[Check] = [files, idle, key, packages, disk]
-FOR_SUBMIT: list[Check] = [files, has_slurm, key, packages, disk, gpu_hours, fetched]
+FOR_DRY_RUN: list[Check] = [files, models]
+FOR_RUN: list[Check] = [files, idle, models, key, packages, disk]
+FOR_WORK: list[Check] = [files, idle, key, packages, disk]
+FOR_SUBMIT: list[Check] = [files, models, has_slurm, key, packages, disk, gpu_hours, fetched]
 FOR_DOCTOR: dict[str, list[Check]] = {
     "files": [files, rows],
     "models and data on the hub": [hub, fetched],
+    "models' sizes and architectures": [models],
     "Claude key": [key],
     "packages": [packages],
     "disk": [disk],
     "GPU-hours": [gpu_hours],
     "sbatch --test-only": [accepted],
 }
+
+
+def sized(plan: Plan) -> Plan:
+    """The plan with all of its stages' models known and accepted, whatever the run has done."""
+    steps = [step for step in plan.steps if step.stage in plan.stages]
+    failures = downloads.fetch_configs(plan, downloads.unknown_models(plan, steps))
+    plan = plan.with_job(plan.job)
+    todo = {step.name: list(range(step.shards)) for step in steps}
+    require(Agenda(plan, Survey(), changes=[], afresh=[], todo=todo, download_failures=failures), [models])
+    return plan
 
 
 def require(agenda: Agenda, checks: list[Check]) -> None:

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
-from s1hpc.data.hub import fetch_data, model_folder
+from s1hpc.data.hub import Unavailable, fetch_config, fetch_data, model_folder
+from s1hpc.errors import UserError
 from s1hpc.plan.request import Plan
+from s1hpc.settings.model_files import hub_cache
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import digest
 from s1hpc.store.run import Run
@@ -37,6 +40,27 @@ def use_profile_cache(plan: Plan) -> None:
     os.environ.update(
         {name: str(plan.cluster.env[name]) for name in ("HF_HOME", "HF_HUB_CACHE") & plan.cluster.env.keys()}
     )
+
+
+def unknown_models(plan: Plan, steps: Iterable[Step]) -> list[str]:
+    """The hub models of these steps that were planned without their configs."""
+    models = [plan.models[step.name] for step in steps if step.name in plan.models]
+    names = [model.name for model in models if model.files is None and not Path(model.name).is_absolute()]
+    return list(dict.fromkeys(names))
+
+
+def fetch_configs(plan: Plan, models: Iterable[str]) -> dict[str, str]:
+    """Returns the cause for each model whose config could not be had."""
+    use_profile_cache(plan)
+    failures = {}
+    for model in models:
+        try:
+            fetch_config(model, hub_cache(plan.cluster.env))
+        except Unavailable:
+            failures[model] = "neither the cache nor the hub provided its config.json"
+        except UserError as error:
+            failures[model] = str(error)
+    return failures
 
 
 def fetch(plan: Plan, announce: Callable[[str], None]) -> None:

@@ -59,18 +59,22 @@ def _join(worker: Worker, step: Step) -> None:
 def _record(name: str, options: dict[str, Any]) -> Run:
     """Plan as `submit` would, and return the run with these settings frozen."""
     from s1hpc.launch.agenda import make_agenda
-    from s1hpc.launch.checks import FOR_RUN, require
+    from s1hpc.launch.checks import FOR_WORK, require
     from s1hpc.launch.recording import commit
     from s1hpc.plan.machine import ONE_PROCESS
     from s1hpc.plan.request import Request, find_run, make_plan
 
     if name not in STAGES:
-        name = named_steps(make_plan(replace(Request.of([], options), shorthands={}), ONE_PROCESS).steps, name)[0].stage
+        # The other shorthands depend on the stage, which is yet to be found.
+        request = Request.of([], options)
+        only_model = {key: value for key, value in request.shorthands.items() if key == "model"}
+        whole_job = replace(request, shorthands=only_model)
+        name = named_steps(make_plan(whole_job, ONE_PROCESS).steps, name)[0].stage
     request = Request.of([name], options)
     run = find_run(request)
     with run.claim(SILENCE_SECONDS):
         agenda = make_agenda(make_plan(request, ONE_PROCESS), by_hand=True)
-        require(agenda, FOR_RUN)
+        require(agenda, FOR_WORK)
         commit(agenda)
         os.environ.update(
             {name: str(value) for name, value in agenda.plan.cluster.env.items() if name not in os.environ}

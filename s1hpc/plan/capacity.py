@@ -1,12 +1,14 @@
-"""Whether a training job fits its GPUs, and what it will use. Models of a run, made before any data is read."""
+"""Whether a training job or an engine fits its GPUs, and what it will use. All before any data is read."""
 
 import math
 from dataclasses import dataclass, replace
 
 from s1hpc.errors import UserError
+from s1hpc.plan.models import StepModel
 from s1hpc.settings.cluster import GpuNodes
 from s1hpc.settings.shapes import Shape
 from s1hpc.settings.train import Train
+from s1hpc.store.steps import Step
 from s1hpc.train.memory import GIB, Memory, flops, widest_group
 
 TYPICAL_TOKENS = 5600
@@ -16,6 +18,14 @@ HOST_BYTES_PER_OFFLOADED_PARAMETER = 22.4
 OFFLOADED_PARAMETERS_PER_SECOND = 4e8
 """How fast a rank copies its shard over PCIe and updates it on the CPU: an assumption, not a measurement."""
 MOST_NODES = 64
+CONTEXTS_IN_MEMORY = 4
+ENGINE_SHARE_OF_MEMORY = 0.9
+MEMORY_ARGUMENTS = {"cpu_offload_gb", "kv_cache_dtype", "quantization"}
+"""With one of these, vLLM needs less memory than the model's config implies."""
+
+
+def value_bytes(dtype: str) -> int:
+    return 4 if dtype == "float32" else 2
 
 
 @dataclass(frozen=True)
@@ -28,9 +38,8 @@ class Capacity:
 
     def memory(self, offload: bool) -> Memory:
         shards = self.gpus_per_node * (1 if self.settings.sharding == "node" else self.nodes)
-        value_bytes = 4 if self.settings.dtype == "float32" else 2
         compiled = self.settings.compile is not False
-        return Memory(self.shape, self.gpu.memory_gb * GIB, shards, offload, value_bytes, compiled)
+        return Memory(self.shape, self.gpu.memory_gb * GIB, shards, offload, value_bytes(self.settings.dtype), compiled)
 
     @property
     def group_size(self) -> int:
@@ -105,3 +114,48 @@ def fewest_gpus(shape: Shape, settings: Train, gpu: GpuNodes) -> int:
     counts = (count for count in range(group, gpu.per_node, group) if gpu.per_node % count == 0)
     nodes = settings.resources.nodes
     return next((count for count in counts if Capacity(shape, settings, gpu, nodes, count).fits_gpus), gpu.per_node)
+
+
+def engine_gb(shape: Shape, dtype: str, cached_tokens: int) -> float:
+    """The weights, and a KV cache of so many tokens."""
+    cache_bytes = cached_tokens * shape.kv_values_per_token * value_bytes(dtype)
+    return (shape.weight_bytes(value_bytes(dtype)) + cache_bytes) / GIB
+
+
+def engine_gpus(shape: Shape, dtype: str, context: int, gpu: GpuNodes) -> int:
+    """The fewest GPUs that hold the model and a few whole contexts, or else the most that it can be split over."""
+    needed_gb = engine_gb(shape, dtype, CONTEXTS_IN_MEMORY * context)
+    gpus = 1
+    while needed_gb > ENGINE_SHARE_OF_MEMORY * gpu.memory_gb * gpus and 2 * gpus <= gpu.per_node:
+        if shape.num_attention_heads % (2 * gpus):  # Tensor parallelism splits whole heads.
+            break
+        gpus *= 2
+    return gpus
+
+
+def check_engine_fits(model: StepModel, step: Step, gpu: GpuNodes) -> None:
+    """Refuse GPUs that cannot hold the weights and one whole context."""
+    settings, shape, gpus = model.decoding, model.shape, step.allocation.gpus
+    assert settings
+    gpus_key = f"{step.stage}.resources.gpus_per_node"
+    if gpus > gpu.per_node:
+        raise UserError(f"{gpus_key} is {gpus}, but the profile's gpu.per_node is {gpu.per_node}; lower it")
+    if shape is None:
+        if settings.resources.gpus_per_node is None:
+            raise UserError(f"the config.json of {model.name} does not tell its size; set {gpus_key}")
+        return
+    if settings.engine_arguments.keys() & MEMORY_ARGUMENTS:
+        return
+    needed_gb = engine_gb(shape, settings.dtype, model.context)
+    share = settings.engine_arguments.get("gpu_memory_utilization")
+    usable_gb = gpu.memory_gb * (share if isinstance(share, int | float) else ENGINE_SHARE_OF_MEMORY)
+    if needed_gb <= gpus * usable_gb:
+        return
+    best = engine_gpus(shape, settings.dtype, model.context, gpu)
+    fix = f"set {gpus_key} to {best}"
+    if needed_gb > best * usable_gb:
+        fix = "no node has enough, so use a smaller or quantised model, or a profile with larger GPUs"
+    raise UserError(
+        f"{model.name} needs {needed_gb:.0f} GB for {shape.parameters / 1e9:.1f}B parameters and a context of "
+        f"{model.context:,} tokens, and does not fit {gpus} x {gpu.memory_gb:g} GB; {fix}"
+    )

@@ -117,13 +117,14 @@ def _shards(plan: Planner, settings: Curate) -> int:
 def _add_generation(plan: Planner, settings: Curate, model: str, after: str, share: float, number: int = 0) -> str:
     """The array of the solver of this `number`, or else of the teacher, which sees a `share` of the pool."""
     role, shards = "solver" if number else "teacher", _shards(plan, settings)
-    allocation = plan.engine_allocation(model, settings.dtype, settings.resources, LONG_MINUTES)
+    name = f"solve{number}" if number else "teach"
+    allocation = plan.engine_allocation(name, LONG_MINUTES)
     tokens = (settings.rows or 0) * share * min(WRITTEN_TOKENS[role], getattr(settings, f"{role}_max_tokens"))
-    estimate = plan.decoding_estimate(model, settings.dtype, tokens)
+    estimate = plan.decoding_estimate(name, settings.dtype, tokens)
     sees = [settings.judge, settings.too_easy_if, [bool(source.grader) for source in settings.pool]]
     return plan.add(
         "curate",
-        f"solve{number}" if number else "teach",
+        name,
         "curate.difficulty:solve" if number else "curate.teaching:teach",
         uses=[
             settings.shaping(f"{role}_max_tokens", f"{role}_temperature", "engine", "dtype"),

@@ -66,9 +66,10 @@ def _add_model(plan: Planner, settings: Eval, label: str, subject: Subject) -> s
         tokenizers=foreign,
         files=[subject.format],
     )
-    allocation = plan.engine_allocation(subject.model, settings.dtype, settings.resources, UNKNOWN_MINUTES)
+    name = f"eval-{label}"
+    allocation = plan.engine_allocation(name, UNKNOWN_MINUTES)
     shards, problems = plan.shards(settings.shards, UNKNOWN_SHARDS), _problems(settings)
-    estimate = plan.decoding_estimate(subject.model, settings.dtype, problems * _tokens(settings, subject))
+    estimate = plan.decoding_estimate(name, settings.dtype, problems * _tokens(settings, subject))
     if estimate.figures:
         minutes = 60 * estimate.figures["gpu_hours"] / allocation.gpus
         shards = plan.shards(settings.shards, min(math.ceil(minutes / SHARD_MINUTES), problems, MOST_SHARDS))
@@ -76,7 +77,7 @@ def _add_model(plan: Planner, settings: Eval, label: str, subject: Subject) -> s
         allocation = replace(allocation, minutes=limit)
     return plan.add(
         "eval",
-        f"eval-{label}",
+        name,
         "evaluate.decode:decode",
         uses=[settings.shaping(*DECODING), shaping_arguments(settings.engine_arguments), plan.job.seed_of(settings)],
         needs=[prompts],

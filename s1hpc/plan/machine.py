@@ -19,3 +19,4 @@ class Machine:
 
 
 ONE_PROCESS = Machine()
+"""A task of a user's own job, whose devices the plan does not know."""

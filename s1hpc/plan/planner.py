@@ -6,21 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from s1hpc.plan.capacity import engine_gpus
+from s1hpc.plan.models import StepModel
 from s1hpc.plan.rates import decoding_rate
 from s1hpc.settings.base import Resources
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import Shape, known_shape
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import digest, fingerprint
 from s1hpc.store.steps import Allocation, Step
 
 SMALL = Allocation()
-CONTEXTS_IN_MEMORY = 4
-
-
-def _value_bytes(dtype: str) -> int:
-    return 4 if dtype == "float32" else 2
 
 
 @dataclass(frozen=True)
@@ -32,9 +28,17 @@ class Estimate:
 
 
 class Planner:
-    def __init__(self, job: Job, cluster: Cluster, recorded: Mapping[str, str], submitting: Collection[str]) -> None:
+    def __init__(
+        self,
+        job: Job,
+        cluster: Cluster,
+        models: Mapping[str, StepModel],
+        recorded: Mapping[str, str],
+        submitting: Collection[str],
+    ) -> None:
         self.job = job
         self.cluster = cluster
+        self.models = models
         self.steps: dict[str, Step] = {}
         self.submitting = submitting
         """The stages that are to go to the cluster, and so have to fit it."""
@@ -123,29 +127,24 @@ class Planner:
             partition=wanted.partition,
         )
 
-    def shape(self, model: str) -> Shape | None:
-        return known_shape(model, self.cluster.env)
-
-    def decoding_estimate(self, model: str, dtype: str, tokens: float) -> Estimate:
+    def decoding_estimate(self, step: str, dtype: str, tokens: float) -> Estimate:
         """Empty unless the model's size and the number of tokens are known."""
-        shape = self.shape(model)
+        shape = self.models[step].shape
         if shape is None or not tokens:
             return Estimate()
         rate = decoding_rate(self.cluster, shape, dtype)
         return Estimate({"gpu_hours": tokens / rate.per_second / 3600}, rate.basis)
 
-    def engine_allocation(self, model: str, dtype: str, wanted: Resources, minutes: int) -> Allocation:
-        """One process with the fewest GPUs that hold the model and a few whole contexts."""
-        gpu = self.cluster.gpu
+    def engine_allocation(self, step: str, minutes: int) -> Allocation:
+        """One process with the fewest GPUs that hold the step's model and a few whole contexts."""
+        gpu, model = self.cluster.gpu, self.models[step]
+        assert model.decoding
+        wanted = model.decoding.resources
         gpus = 1
-        if shape := self.shape(model):
-            cache = CONTEXTS_IN_MEMORY * min(shape.max_position_embeddings, 32768) * shape.kv_values_per_token
-            needed_gb = (shape.parameters + cache) * _value_bytes(dtype) / 2**30
-            while needed_gb > 0.9 * gpu.memory_gb * gpus and 2 * gpus <= gpu.per_node:
-                if shape.num_attention_heads % (2 * gpus):  # Tensor parallelism splits whole heads.
-                    break
-                gpus *= 2
-        gpus = wanted.gpus_per_node or gpus
+        if wanted.gpus_per_node:
+            gpus = wanted.gpus_per_node
+        elif model.shape:
+            gpus = engine_gpus(model.shape, model.decoding.dtype, model.context, gpu)
         default = Allocation(
             minutes, gpus_per_node=gpus, cpus_per_task=gpu.cpus_per_gpu * gpus, memory_gb=gpu.host_gb_per_gpu * gpus
         )

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from s1hpc.cards import Hardware
 from s1hpc.errors import UserError
-from s1hpc.plan.machine import Machine
+from s1hpc.plan.machine import ONE_PROCESS, Machine
+from s1hpc.plan.models import StepModel, step_models
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
@@ -25,6 +28,7 @@ from s1hpc.settings.layers import (
     rebase,
     runs_folder,
 )
+from s1hpc.settings.model_files import ModelFiles, find_model
 from s1hpc.settings.sources import Source
 from s1hpc.settings.validation import validate
 from s1hpc.store.run import Run
@@ -42,7 +46,7 @@ class Request:
     """A shipped job or a file; by default the run's own, or `s1`."""
     cluster: str | Path | None = None
     run: str | Path | None = None
-    """By default `runs/<job name>`."""
+    """By default `runs/<job name>`. One that does not exist yet needs a `job` or a model."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Dotted keys, as `--set` takes them; those of the profile start with `cluster.`."""
     shorthands: Mapping[str, Any] = field(default_factory=dict)
@@ -71,6 +75,21 @@ class Plan:
     machine: Machine | None
     """Where the plan runs; `None` for Slurm."""
     steps: list[Step] = field(default_factory=list)
+    models: dict[str, StepModel] = field(default_factory=dict)
+    """The model of each GPU step, as far as it was known when the steps were planned."""
+
+    @property
+    def hardware(self) -> Hardware:
+        if self.machine is None:
+            return Hardware(device=self.cluster.device, gpu_type=self.cluster.gpu.type)
+        if self.machine is ONE_PROCESS:
+            return Hardware()
+        return Hardware(device=self.cluster.device if self.machine.gpus else "cpu")
+
+    @property
+    def uses_this_python(self) -> bool:
+        """Whether the steps will have the packages that this process has."""
+        return self.machine is not None or not (self.cluster.python or self.cluster.prefix or self.cluster.srun)
 
     @property
     def keys(self) -> set[str]:
@@ -82,7 +101,16 @@ class Plan:
 
     def with_job(self, job: Job) -> Self:
         sources = {path: mark for step in self.earlier_steps for path, mark in step.sources.items()}
-        return replace(self, job=job, steps=plan_steps(job, self.cluster, sources, self.machine, self.stages))
+        models = step_models(job, self._find_model)
+        steps = plan_steps(job, self.cluster, sources, self.machine, self.stages, models)
+        return replace(self, job=job, steps=steps, models=models)
+
+    def _find_model(self, name: str) -> ModelFiles | None:
+        """A trained model stands in for its base, which may have left the cache since."""
+        files = find_model(name, self.cluster.env)
+        if files is None and name == self.recorded.get("job", {}).get("model"):
+            return find_model(str(self.run.path / "train/model"))
+        return files
 
     def protecting(self, benchmarks: list[Source] | None = None) -> Self:
         """With the curation's protected benchmarks fixed: by default the job's, as they are now."""
@@ -93,7 +121,14 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         job, cluster = self.job.model_dump(mode="json"), self.cluster.model_dump(mode="json")
-        return {"job": job, "cluster": cluster, "files": self.files, "stages": self.stages, "steps": self.steps}
+        return {
+            "job": job,
+            "cluster": cluster,
+            "hardware": self.hardware,
+            "files": self.files,
+            "stages": self.stages,
+            "steps": self.steps,
+        }
 
     def changes(self) -> list[tuple[str, Any, Any]]:
         """The recorded settings that this command alters, each with its old and new value."""
@@ -118,14 +153,31 @@ class Plan:
 
 def find_run(request: Request) -> Run:
     if request.run:
-        return named_run(request.run, request.cluster)
+        run = named_run(request.run, request.cluster)
+        names_a_job = request.job or "model" in request.shorthands or "model" in request.settings
+        if not names_a_job and not _recorded(run):
+            raise _no_such_run(request, run)
+        return run
     name = Path(request.job or "s1").name.removesuffix(".yaml").removesuffix(".yml")
     return Run(runs_folder(request.cluster, request.settings.get("cluster.runs")) / name)
 
 
+def _recorded(run: Run) -> dict[str, Any]:
+    """Empty for a run that has no job yet."""
+    return run.record() if run.exists and "job" in run.record() else {}
+
+
+def _no_such_run(request: Request, run: Run) -> UserError:
+    folders = (run.path.parent, runs_folder(request.cluster))
+    others = {record.parent.name for folder in folders for record in folder.glob("*/run.json")}
+    similar = get_close_matches(run.name, others - {run.name}, n=1)
+    hint = f"did you mean {similar[0]}? To" if similar else "check the name, or to"
+    return UserError(f"there is no run {request.run}; {hint} start a new run there, add --job or --model")
+
+
 def make_plan(request: Request, machine: Machine | None) -> Plan:
     run = find_run(request)
-    recorded = run.record() if run.exists and "job" in run.record() else {}
+    recorded = _recorded(run)
     job, job_file = _current(recorded, "job", request.job or (None if recorded else "s1"))
     cluster, cluster_file = _current(recorded, "cluster", request.cluster or _remembered_profile(recorded))
     settings = _override(job | {"cluster": cluster}, request.settings)

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from s1hpc.plan import curate, evaluate, train
 from s1hpc.plan.machine import ONE_PROCESS, Machine
+from s1hpc.plan.models import StepModel, step_models
 from s1hpc.plan.planner import Planner
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
+from s1hpc.settings.model_files import find_model
 from s1hpc.store.steps import STAGES, Step
 
 
@@ -17,12 +19,15 @@ def plan_steps(
     recorded: Mapping[str, str] | None = None,
     machine: Machine | None = ONE_PROCESS,
     stages: Collection[str] = STAGES,
+    models: Mapping[str, StepModel] | None = None,
 ) -> list[Step]:
     """Every step of the job, parents first, for a `machine` or else for Slurm.
 
     `recorded` holds the run's fingerprints of its source files.
     """
-    plan = Planner(job, cluster, recorded or {}, submitting=() if machine else stages)
+    if models is None:
+        models = step_models(job, lambda name: find_model(name, cluster.env))
+    plan = Planner(job, cluster, models, recorded or {}, submitting=() if machine else stages)
     if job.curate:
         curate.add_steps(plan, job.curate)
     if job.train:

@@ -54,7 +54,7 @@ def add_steps(plan: Planner, settings: Train) -> None:
 
 
 def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocation, Estimate]:
-    gpu, wanted, shape = plan.cluster.gpu, settings.resources, plan.shape(plan.job.model)
+    gpu, wanted, shape = plan.cluster.gpu, settings.resources, plan.models["train"].shape
     gpus = wanted.gpus_per_node or (fewest_gpus(shape, settings, gpu) if shape else gpu.per_node)
     if gpus > gpu.per_node and "train" in plan.submitting:
         raise UserError(

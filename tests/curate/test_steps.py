@@ -63,7 +63,7 @@ def curate(tmp_path, smollm):
 
 
 @pytest.fixture
-def models(monkeypatch):
+def models(monkeypatch, smollm):
     """Scripted models: `replies[model](number)` answers, and `asked[model]` records the numbers."""
 
     def plain_replies(model, questions, task, **_):
@@ -73,6 +73,7 @@ def models(monkeypatch):
 
     plain_replies.asked, plain_replies.replies = {}, {}
     monkeypatch.setattr("s1hpc.curate.generating.plain_replies", plain_replies)
+    monkeypatch.setattr("s1hpc.curate.filtering.model_folder", lambda *_, **__: smollm)
     return plain_replies
 
 

@@ -1,19 +1,15 @@
 """The real hub client against a loopback server that speaks the hub's download protocol."""
 
-import hashlib
 import io
 import json
-import re
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 from huggingface_hub import constants
 
+from hub_server import hub  # noqa: F401
 from s1hpc.data.hub import fetch_data, model_folder
 from s1hpc.data.problems import read_problems
 from s1hpc.data.traces import read_traces
@@ -22,54 +18,7 @@ from s1hpc.settings.sources import Source
 from s1hpc.store.run import Run
 from support import SMOLLM
 
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        hub, path = self.server, unquote(urlsplit(self.path).path)
-        hub.requests.append(path)
-        parts = re.fullmatch(r"(?:/api)?(?:/models|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path)
-        name, action, revision, file = parts.groups() if parts else [None] * 4
-        if name not in hub.commits:
-            return self.reply(404, X_Error_Code="RepoNotFound")
-        commit = list(hub.commits[name])[-1] if revision in (None, "main") else revision
-        if (files := hub.commits[name].get(commit)) is None:
-            return self.reply(404, X_Error_Code="RevisionNotFound")
-        if action == "tree":
-            tree = [{"type": "file", "path": key, "size": len(data), "oid": sha(data)} for key, data in files.items()]
-            return self.reply(200, json.dumps(tree).encode())
-        if action != "resolve":
-            siblings = [{"rfilename": key} for key in files]
-            return self.reply(200, json.dumps({"id": name, "sha": commit, "siblings": siblings}).encode())
-        if name in hub.gated and file != "README.md":
-            return self.reply(401, X_Error_Code="GatedRepo")
-        return self.reply(200, files[file], X_Repo_Commit=commit, ETag=f'"{sha(files[file])}"')
-
-    do_HEAD = do_GET
-
-    def reply(self, status, body=b"", **headers):
-        self.send_response(status)
-        for name, value in {**headers, "Content_Length": len(body)}.items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    def log_message(self, *_):
-        pass
-
-
-class Hub(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.commits, self.gated, self.requests = {}, set(), []
-
-    def push(self, name, files):
-        commit = sha(repr(files).encode())
-        self.commits.setdefault(name, {})[commit] = files
-        return commit
-
-
-def sha(data):
-    return hashlib.sha1(data).hexdigest()
+# ruff: noqa: F811 (imported fixtures)
 
 
 def parquet(rows):
@@ -85,25 +34,6 @@ def card(**configs):
 
 def splits(folder, *names):
     return [{"split": name, "path": f"{folder}/{name}-*"} for name in names]
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with Hub() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        for name, value in {
-            "ENDPOINT": address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "cache"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-        }.items():
-            monkeypatch.setattr(constants, name, value)
-        server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-        yield server
-        server.shutdown()
 
 
 TOKENIZER = {"config.json": b"{}", "tokenizer.json": b"{ }", "chat_template.jinja": b"t", "thinking.json": b"{  }"}

@@ -12,6 +12,7 @@ from s1hpc.errors import UserError
 from s1hpc.launch.profile import describe, node_kinds
 from s1hpc.settings.files import shipped
 from s1hpc.settings.validation import typed_value
+from support import SMOLLM
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -43,7 +44,9 @@ def test_job_s1_is_the_papers_table():
 
 def test_a_model_is_evaluated_alone_even_where_the_job_could_not_train():
     small = {"cluster.gpu.memory_gb": 4}
-    assert list(api.dry_run("eval", model="a/b", settings=small)[1]) == ["benchmarks", "prompts-b", "eval-b", "grade"]
+    label = "SmolLM2-135M-Instruct"
+    scripts = api.dry_run("eval", model=SMOLLM, settings=small)[1]
+    assert list(scripts) == ["benchmarks", f"prompts-{label}", f"eval-{label}", "grade"]
     with pytest.raises(UserError, match="fit"):
         api.dry_run("train", settings=small)
 
@@ -66,7 +69,8 @@ def test_a_model_is_evaluated_alone_even_where_the_job_could_not_train():
         (["train", "--model", "./absent"], "absent, which step tokenize reads, does not exist"),
         (["train", "--job", "absent.yaml"], "there is no file absent.yaml"),
         (["train", "--cluster", "absent"], "there is no file absent"),
-        (["train", "--run", "50%all"], "holds a %"),
+        (["train", "--job", "s1", "--run", "50%all"], "holds a %"),
+        (["train", "--run", "runs/typo"], "there is no run runs/typo; check the name, or to start a new run there"),
         (["train", "--account", "a\ntouch pwned"], "remove the line break"),
         (["all", "--shards", "many"], "eval.shards is 'many'"),
         (["all", "--caps", "500,-1"], "eval.caps.1 is '-1'"),

@@ -1,0 +1,73 @@
+"""Whether a model's engine will start, as far as can be told with neither GPUs nor weights."""
+
+import os
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from s1hpc.cards import Hardware
+from s1hpc.engines.architectures import INSTALL_VLLM, check_transformers
+from s1hpc.engines.opening import resolve_engine
+from s1hpc.errors import UserError
+from s1hpc.settings.model_files import Config, find_model
+from s1hpc.settings.shapes import shape_of
+from s1hpc.store.run import Run
+
+LARGE_PARAMETERS = 5e9
+"""Above this, `auto` does not spend GPU-hours on the slower engine."""
+
+
+def check_decoder(model: str, config: Config) -> None:
+    if config.get("is_encoder_decoder"):
+        raise UserError(f"{model} is an encoder-decoder ({config.get('model_type')}); use a decoder-only chat model")
+
+
+def require_vllm_if_large(model: str, config: Config, setting: str, device: str | None) -> None:
+    shape = shape_of(config)
+    if setting != "auto" or device != "cuda" or find_spec("vllm"):
+        return
+    if shape and shape.parameters > LARGE_PARAMETERS:
+        raise UserError(
+            f"vLLM is not installed, and {model} is too large to decode quickly without it; "
+            f"{INSTALL_VLLM}, or set the engine to transformers"
+        )
+
+
+def check_engine(model: str, folder: Path, run: Run, setting: str, context: int, arguments: Mapping[str, Any]) -> None:
+    """For the CPU step before an engine's. It has the engine's own Python, and time to import its libraries."""
+    hardware = Hardware(**run.record().get("hardware", {}))
+    hardware.check_card()
+    files = find_model(str(folder))
+    if files is None:
+        raise UserError(f"{model} has no readable config.json; name a folder from `save_pretrained`")
+    check_decoder(model, files.config)
+    require_vllm_if_large(model, files.config, setting, hardware.device)
+    # Where the device is not known, vLLM's check stands for both: it refuses less.
+    if resolve_engine(setting, hardware.device or "cuda") == "vllm":
+        _check_vllm(model, files.config, arguments)
+        return
+    from transformers import AutoConfig
+
+    check_transformers(model, files.config, context)
+    check_transformers(model, AutoConfig.from_pretrained(folder).to_dict(), context)  # Now with the class's defaults.
+
+
+def _check_vllm(model: str, config: Config, arguments: Mapping[str, Any]) -> None:
+    """vLLM runs the architectures of its registry, and others through transformers or the model's own code."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    if config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return
+    if arguments.keys() & {"trust_remote_code", "hf_overrides", "model_impl"}:
+        return
+    from s1hpc.engines.vllm import ENVIRONMENT
+
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    from vllm import ModelRegistry
+
+    architectures = config.get("architectures") or []
+    if not set(architectures) & set(ModelRegistry.get_supported_archs()):
+        named = ", ".join(architectures) or config.get("model_type")
+        raise UserError(f"vLLM does not know the architecture of {model}, {named}; use another model, or a newer vLLM")

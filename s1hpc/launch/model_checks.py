@@ -1,0 +1,77 @@
+"""What a model's config says against a job, found at once. The CPU step before each GPU step finds the rest."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from s1hpc.engines import support
+from s1hpc.engines.architectures import INSTALL_VLLM, check_transformers
+from s1hpc.errors import UserError
+from s1hpc.plan.capacity import check_engine_fits
+from s1hpc.plan.models import StepModel
+from s1hpc.plan.request import Plan
+from s1hpc.settings.model_files import Config, positions, text_config
+from s1hpc.store.steps import Step
+
+
+def engine_name(plan: Plan, model: StepModel) -> str | None:
+    """`vllm` or `transformers`; `None` in training, and where it depends on what another Python has installed."""
+    if model.decoding is None:
+        return None
+    if model.decoding.engine != "auto":
+        return model.decoding.engine
+    if plan.hardware.device == "cpu":
+        return "transformers"
+    if not plan.uses_this_python:
+        return None
+    return "vllm" if find_spec("vllm") else "transformers"
+
+
+def lacks_vllm(plan: Plan, model: StepModel) -> bool:
+    """Whether `auto` would be vLLM if that were installed."""
+    is_auto = model.decoding is not None and model.decoding.engine == "auto"
+    return is_auto and plan.hardware.device == "cuda" and engine_name(plan, model) == "transformers"
+
+
+def check_model(plan: Plan, step: Step) -> None:
+    model = plan.models[step.name]
+    if model.files is None:
+        if Path(model.name).is_dir():
+            raise UserError(f"{model.name} has no readable config.json; name a folder from `save_pretrained`")
+        return
+    config = model.files.config
+    support.check_decoder(model.name, config)
+    if model.decoding is None:
+        _check_trainable(model, config)
+        return
+    most = positions(config)
+    if most and model.context > most:
+        raise UserError(f"eval.context {model.context} is more than the {most} positions of {model.name}; lower it")
+    if plan.machine is None:
+        check_engine_fits(model, step, plan.cluster.gpu)
+    if engine_name(plan, model) == "transformers" and not lacks_vllm(plan, model):
+        check_transformers(model.name, config, model.context)
+
+
+def check_vllm_installed(plan: Plan, step: Step) -> None:
+    """Apart from `check_model`, so that a dry run works on a machine without vLLM."""
+    model = plan.models[step.name]
+    if model.decoding is None:
+        return
+    if model.decoding.engine == "vllm" and not find_spec("vllm"):
+        raise UserError(f"{step.stage}.engine is vllm, which is not installed; {INSTALL_VLLM}")
+    if model.files and lacks_vllm(plan, model):
+        check_transformers(model.name, model.files.config, model.context)
+        support.require_vllm_if_large(model.name, model.files.config, model.decoding.engine, plan.hardware.device)
+
+
+def _check_trainable(model: StepModel, config: Config) -> None:
+    """The plain cases. Step `tokenize` tries the trainer on a miniature of the model."""
+    if config.get("quantization_config"):
+        reason = "its weights are quantised"
+    elif text_config(config) is not config:
+        reason = "it takes more than text"
+    elif model.shape is None:
+        reason = f"its architecture is {config.get('model_type')}"
+    else:
+        return
+    raise UserError(f"cannot train {model.name}: {reason}; use a dense decoder, such as Qwen, Llama or Gemma2")

@@ -1,0 +1,92 @@
+"""The model that each GPU step of a job loads, and what is known of it before anything is queued."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from s1hpc.settings.curate import Curate
+from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval
+from s1hpc.settings.files import shipped
+from s1hpc.settings.job import Job
+from s1hpc.settings.model_files import ModelFiles, format_of_template, positions
+from s1hpc.settings.shapes import Shape, shape_of
+from s1hpc.settings.subjects import subjects
+from s1hpc.store.files import read_json
+from s1hpc.thinking.formats import Format
+
+FindModel = Callable[[str], ModelFiles | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepModel:
+    name: str
+    """A hub id or folder; for a model trained in this run, the one that it starts from."""
+    files: ModelFiles | None
+    """`None` while its config is not at hand."""
+    format: str
+    decoding: Curate | Eval | None
+    """The settings of its engine; `None` in training."""
+    trained_here: bool = False
+
+    @property
+    def shape(self) -> Shape | None:
+        return shape_of(self.files.config) if self.files else None
+
+    @property
+    def context(self) -> int:
+        """The tokens that its engine must hold in one sequence."""
+        if isinstance(self.decoding, Eval) and self.decoding.context:
+            return self.decoding.context
+        most = positions(self.files.config) if self.files else None
+        return min(most or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+
+    def format_name(self) -> str | None:
+        """With `auto` resolved; `None` while the model's chat template is not at hand."""
+        if self.format != "auto":
+            return self.format
+        if self.files is None:
+            return None
+        if self.files.folder is None:
+            return self.files.shipped_format
+        try:
+            return _own_format(self.files.folder)
+        except (LookupError, OSError, TypeError, ValueError):  # The step that loads the tokenizer says what is wrong.
+            return None
+
+
+def step_models(job: Job, find: FindModel) -> dict[str, StepModel]:
+    """By the name of the step."""
+    models = {}
+    if job.curate:
+        writers = {"teach": job.curate.teacher} if job.curate.teacher else {}
+        writers |= {f"solve{number}": solver for number, solver in enumerate(job.curate.solvers, 1)}
+        for step, name in writers.items():
+            models[step] = StepModel(name=name, files=find(name), format="auto", decoding=job.curate)
+    if job.train:
+        models["train"] = StepModel(name=job.model, files=find(job.model), format=job.format, decoding=None)
+    if job.eval:
+        for label, subject in subjects(job, job.eval).items():
+            models[f"eval-{label}"] = StepModel(
+                name=subject.model,
+                files=find(subject.model),
+                format=subject.format,
+                decoding=job.eval,
+                trained_here=subject.export is not None,
+            )
+    return models
+
+
+def _own_format(folder: Path) -> str:
+    """What `Chat.load` will choose, without the seconds that it takes to load a tokenizer."""
+    from s1hpc.thinking.chat import RECORD
+
+    if (folder / RECORD).is_file():
+        learnt = Format.model_validate(read_json(folder / RECORD)["format"])
+        same = [name for name in shipped("configs/formats") if Format.read(name) == learnt]
+        return same[0] if same else str(folder / RECORD)
+    if (folder / "chat_template.jinja").is_file():
+        return format_of_template((folder / "chat_template.jinja").read_text("utf-8"))
+    template = read_json(folder / "tokenizer_config.json")["chat_template"]
+    if isinstance(template, list):
+        template = {each["name"]: each["template"] for each in template}["default"]
+    return format_of_template(template)

@@ -1,0 +1,87 @@
+"""What a model's small files say, as far as they are at hand without the network or transformers."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from s1hpc.settings.files import PACKAGE, read_yaml
+from s1hpc.store.files import read_json
+
+Config = Mapping[str, Any]
+
+TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
+"""Where a model that also takes images keeps the settings of its decoder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFiles:
+    config: Config
+    """The content of `config.json`."""
+    folder: Path | None = None
+    """`None` for a model of `configs/models.yaml`."""
+    shipped_format: str | None = None
+    """For such a model, the format that `auto` takes from its chat template."""
+
+
+def find_model(model: str, profile_env: Mapping[str, str | int] = {}) -> ModelFiles | None:
+    """In the model's folder, in `configs/models.yaml`, or in the hub's cache as the profile's jobs see it."""
+    if Path(model).is_absolute():
+        return _read_folder(Path(model))
+    repository, _, revision = model.partition("@")
+    shipped = _shipped_models().get(repository)
+    if shipped:
+        return ModelFiles(config=shipped["config"], shipped_format=shipped["format"])
+    cached = hub_cache(profile_env) / f"models--{repository.replace('/', '--')}"
+    reference = cached / "refs" / (revision or "main")
+    if reference.is_file():
+        revision = reference.read_text().strip()
+    if revision:
+        return _read_folder(cached / "snapshots" / revision)
+    # A download at a pinned commit leaves no reference.
+    configs = sorted(cached.glob("snapshots/*/config.json"), key=lambda path: path.lstat().st_mtime)
+    return _read_folder(configs[-1].parent) if configs else None
+
+
+def hub_cache(profile_env: Mapping[str, str | int]) -> Path:
+    """As huggingface_hub finds it. Importing that would fix its settings before a profile's are applied."""
+    variables = os.environ | {name: str(value) for name, value in profile_env.items()}
+    home = variables.get("HF_HOME") or Path(variables.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    folder = variables.get("HF_HUB_CACHE") or variables.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+    return Path(os.path.expandvars(folder)).expanduser()
+
+
+def text_config(config: Config) -> Config:
+    """The settings of the decoder, over those of the whole model."""
+    for name in TEXT_SECTIONS:
+        if isinstance(config.get(name), dict):
+            return {**config, **config[name]}
+    return config
+
+
+def positions(config: Config) -> int | None:
+    decoder = text_config(config)
+    stated = decoder.get("max_position_embeddings") or decoder.get("n_positions")
+    return stated if isinstance(stated, int) else None
+
+
+def format_of_template(template: str) -> str:
+    """The thinking format that `auto` gives to a model with this chat template."""
+    if "<|im_start|>" in template and "think>" not in template:
+        return "s1"
+    return "think-tags"
+
+
+@cache
+def _shipped_models() -> dict[str, Any]:
+    return read_yaml(PACKAGE / "configs/models.yaml")
+
+
+def _read_folder(folder: Path) -> ModelFiles | None:
+    try:
+        config = read_json(folder / "config.json")
+    except (OSError, ValueError):
+        return None
+    return ModelFiles(config=config, folder=folder) if isinstance(config, dict) else None
