@@ -73,7 +73,7 @@ def _claimed(stages: Sequence[str], options: dict[str, Any], machine: Machine | 
 
 
 def dry_run(*stages: str, **options: Any) -> tuple[Agenda, dict[str, str]]:
-    """What `submit` would do, and each step's batch script. Needs neither Slurm nor network, and writes nothing."""
+    """What `submit` would do, and each step's batch script. Needs no Slurm, and writes nothing to the run."""
     from s1hpc.launch.checks import FOR_DRY_RUN
     from s1hpc.launch.submissions import Submission
     from s1hpc.launch.submit import scripts
@@ -127,11 +127,12 @@ def rehearse(
     *stages: str, local: bool = False, on_status: Callable[[RunStatus], None] = _ignore, **options: Any
 ) -> Rehearsal:
     """Do the stages' GPU steps in miniature on their own nodes, or with `local` here. The job's run is only read."""
+    from s1hpc.launch.checks import sized
     from s1hpc.launch.local import this_machine
     from s1hpc.rehearse.running import rehearse
 
     machine = this_machine() if local else None
-    return rehearse(_plan(stages, options, machine), on_status)
+    return rehearse(sized(_plan(stages, options, machine)), on_status)
 
 
 def fetch(*stages: str, on_download: Callable[[str], None] = _ignore, **options: Any) -> Path:
