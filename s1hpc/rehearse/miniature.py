@@ -10,6 +10,7 @@ from s1hpc.errors import WorkError
 from s1hpc.plan.capacity import TYPICAL_TOKENS
 from s1hpc.rehearse.checklist import RANDOM_WEIGHTS, Checklist, disk_shortage, size
 from s1hpc.settings.job import Job
+from s1hpc.settings.shapes import OTHER_NAMES
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import read_json, write_json, write_lines
 from s1hpc.store.task import Task
@@ -66,7 +67,8 @@ def with_fewer_layers(config: dict[str, Any], layers: int) -> dict[str, Any]:
     config = {name: value for name, value in config.items() if name != "quantization_config"}
     if "text_config" in config:
         return config | {"text_config": with_fewer_layers(config["text_config"], layers)}
-    depth_key = "n_layer" if "n_layer" in config else "num_hidden_layers"
+    other_names = (name for name in OTHER_NAMES["num_hidden_layers"] if name in config)
+    depth_key = next(other_names, "num_hidden_layers")
     for name, value in config.items():
         has_an_entry_a_layer = "layer" in name and isinstance(value, list) and len(value) == config.get(depth_key)
         if has_an_entry_a_layer:

@@ -11,7 +11,6 @@ from s1hpc.rehearse import checklist
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.settings.shapes import Shape, known_shape
-from s1hpc.settings.subjects import subjects
 from s1hpc.store.files import digest
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Allocation, Step
@@ -32,51 +31,21 @@ class Trial:
     """A turn starts when all of the one before has ended, well or badly. Slurm's dependencies would need success."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class EngineUse:
-    """A step of the real plan that runs a model through an engine."""
-
-    step: Step
-    model: str
-    format: str = "auto"
-    forced: bool = False
-    """Whether it forces budgets, or only generates."""
-    trained: bool = False
-    """Whether the model is this run's export of `model`."""
-
-
-def engine_uses(plan: Plan) -> list[EngineUse]:
-    """One for each model of each stage. A trained model stands for its base and its epochs, which cost the same."""
-    job = plan.job
-    steps = {step.name: step for step in plan.steps}
-    uses = []
-    if job.curate and "curate" in plan.stages:
-        if job.curate.teacher:
-            uses.append(EngineUse(step=steps["teach"], model=job.curate.teacher))
-        for number, solver in enumerate(job.curate.solvers, 1):
-            uses.append(EngineUse(step=steps[f"solve{number}"], model=solver))
-    if job.eval and "eval" in plan.stages:
-        by_model: dict[str, EngineUse] = {}
-        for label, subject in subjects(job, job.eval).items():
-            if subject.model not in by_model or subject.export:
-                by_model[subject.model] = EngineUse(
-                    step=steps[f"eval-{label}"],
-                    model=subject.model,
-                    format=subject.format,
-                    forced=subject.settings != ("plain",),
-                    trained=subject.export is not None,
-                )
-        uses += by_model.values()
-    return uses
+def rehearsed_steps(plan: Plan) -> list[Step]:
+    """A GPU step for each model of each stage. A trained model stands for its base and epochs, which cost the same."""
+    chosen: dict[tuple[str, str], Step] = {}
+    for step in plan.steps:
+        if step.stage in plan.stages and step.name in plan.models:
+            model = plan.models[step.name]
+            if (step.stage, model.name) not in chosen or model.trained_here:
+                chosen[step.stage, model.name] = step
+    if not chosen:
+        raise UserError(f"no step of {' or '.join(plan.stages)} uses a GPU, so there is nothing to rehearse")
+    return list(chosen.values())
 
 
 def rehearsed_models(plan: Plan) -> list[str]:
-    models = [use.model for use in engine_uses(plan)]
-    if "train" in plan.stages:
-        models.insert(0, plan.job.model)
-    if not models:
-        raise UserError(f"{' and '.join(plan.stages)} of this job use no GPU, so there is nothing to rehearse")
-    return list(dict.fromkeys(models))
+    return list(dict.fromkeys(plan.models[step.name].name for step in rehearsed_steps(plan)))
 
 
 def miniature_layers(shape: Shape | None) -> int:
@@ -89,15 +58,17 @@ def miniature_layers(shape: Shape | None) -> int:
 
 def plan_trials(plan: Plan, folders: dict[str, Path]) -> list[Trial]:
     """`folders` holds the config and tokenizer of each rehearsed model."""
-    steps = {step.name: step for step in plan.steps}
     miniatures = {model: f"miniature{number}" for number, model in enumerate(folders, 1)}
-    some_step = plan.steps[0]
-    trials = [_miniature(plan, replace(some_step, name=miniatures[model]), model, folders[model]) for model in folders]
-    if "train" in plan.stages:
-        trials.append(_training(plan, steps["train"], folders[plan.job.model], miniatures[plan.job.model]))
-    for use in engine_uses(plan):
-        trials.append(_engine(plan, use, folders[use.model], miniatures[use.model]))
-    return trials
+    trials: dict[str, Trial] = {}
+    for step in rehearsed_steps(plan):
+        model = plan.models[step.name].name
+        folder, miniature = folders[model], miniatures[model]
+        trials[miniature] = _miniature(plan, replace(step, name=miniature), model, folder)
+        if step.stage == "train":
+            trials[step.name] = _training(plan, step, folder, miniature)
+        else:
+            trials[step.name] = _engine(plan, step, folder, miniature)
+    return list(trials.values())
 
 
 def scratch_plan(plan: Plan, scratch: Run, trials: list[Trial]) -> Plan:
@@ -116,7 +87,7 @@ def _miniature(plan: Plan, step: Step, model: str, folder: Path) -> Trial:
         "source": str(folder),
         "layers": layers,
         "to_train": plan.job.train is not None and model == plan.job.model,
-        "for_gpu": _has_gpus(plan),
+        "for_gpu": plan.hardware.device == "cuda",
     }
     step = replace(step, allocation=Allocation(memory_gb=memory_gb))
     return Trial(step=_calling(step, "miniature:make", arguments), model=model, checks=checklist.OF_MINIATURE, turn=0)
@@ -133,21 +104,23 @@ def _training(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
     return Trial(step=step, model=plan.job.model, checks=checklist.OF_TRAINING, turn=1)
 
 
-def _engine(plan: Plan, use: EngineUse, folder: Path, miniature: str) -> Trial:
-    exported = use.trained and "train" in plan.stages
+def _engine(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
+    model = plan.models[step.name]
+    budgets = step.arguments.get("settings", [])
+    exported = model.trained_here and "train" in plan.stages
     arguments = {
         "source": str(folder),
         "miniature": miniature,
         "profile_gb": _profile_gb(plan),
-        "name": use.step.name,
-        "stage": use.step.stage,
-        "format": use.format,
-        "forced": use.forced,
+        "name": step.name,
+        "stage": step.stage,
+        "format": model.format,
+        "forced": any(budget != "plain" for budget in budgets),
         "exported": exported,
     }
     turn = 2 if exported else 1
-    step = _calling(use.step, "engine:rehearse", arguments)
-    return Trial(step=step, model=use.model, checks=checklist.OF_ENGINE, turn=turn)
+    step = _calling(step, "engine:rehearse", arguments)
+    return Trial(step=step, model=model.name, checks=checklist.OF_ENGINE, turn=turn)
 
 
 def _calling(step: Step, function: str, arguments: dict[str, Any]) -> Step:
@@ -167,12 +140,6 @@ def _calling(step: Step, function: str, arguments: dict[str, Any]) -> Step:
         online=False,
         estimate={},
     )
-
-
-def _has_gpus(plan: Plan) -> bool:
-    if plan.cluster.device == "cpu":
-        return False
-    return plan.machine is None or bool(plan.machine.gpus)
 
 
 def _profile_gb(plan: Plan) -> float | None:
