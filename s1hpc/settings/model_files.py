@@ -1,5 +1,6 @@
 """What a model's small files say, as far as they are at hand without the network or transformers."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.settings.files import PACKAGE, read_yaml
-from s1hpc.store.files import read_json
 
 Config = Mapping[str, Any]
 
@@ -81,7 +81,8 @@ def _shipped_models() -> dict[str, Any]:
 
 def _read_folder(folder: Path) -> ModelFiles | None:
     try:
-        config = read_json(folder / "config.json")
+        # Not orjson, which refuses the `Infinity` in the configs of Mamba's hybrids.
+        config = json.loads((folder / "config.json").read_bytes())
     except (OSError, ValueError):
         return None
     return ModelFiles(config=config, folder=folder) if isinstance(config, dict) else None

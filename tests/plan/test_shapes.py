@@ -69,6 +69,11 @@ def test_the_shipped_sizes_are_those_of_the_real_config(smollm):
     assert known_shape("HuggingFaceTB/SmolLM2-135M-Instruct") == known_shape(str(smollm))
 
 
+def test_a_config_may_hold_infinity(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_70B | {"time_step_limit": [0, float("inf")]}))
+    assert known_shape(str(tmp_path)) == shape_of(LLAMA_70B)
+
+
 KEYS = st.sampled_from(sorted({*LLAMA_70B, *OTHER_NAMES, "text_config", "quantization_config", "layer_types"}))
 VALUES = st.sampled_from([None, 0, -1, 1.5, True, "8", [], [4, 8], {}, {"bits": "x"}])
 
