@@ -7,10 +7,12 @@ from dataclasses import replace
 import pytest
 
 from s1hpc.launch.calling import call, task_of
+from s1hpc.launch.preflight import prepare_for_gpus
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
+from s1hpc.store.steps import STAGES
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -50,17 +52,19 @@ def save_tiny_model(folder, smollm):
     return folder
 
 
-def do_steps(folder, settings, until=None, **task_changes):
+def do_steps(folder, settings, until=None, preflight=False, **task_changes):
     """Do a job's missing steps in this process, up to and including `until`, and return the results by name."""
     job, run = Job.model_validate(settings), Run(folder)
     steps = plan_steps(job, Cluster())
     with run.editing() as record:
         record.update(job=job.model_dump(mode="json"), cluster=Cluster().model_dump(mode="json"), steps=steps)
-        record.update(versions={}, commands=[])
+        record.update(versions={}, commands=[], stages=STAGES)
     for step in steps:
         for shard in run.results()[step.name].missing:
             task = replace(task_of(run, job, steps, step, shard), **task_changes)
             call(step, job, task)
+            if preflight:
+                prepare_for_gpus(step, job, run)
             run.results()[step.name].finish(shard, step.shards)
         if step.name == until:
             break

@@ -42,7 +42,9 @@ def _names(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> lis
 _OPTIONS = [
     click.option("--job", metavar="NAME|FILE", help="What to run.  [default: the run's own job, or s1]"),
     click.option("--cluster", metavar="NAME|FILE", help="The cluster profile.  [default: what `s1hpc init` wrote]"),
-    click.option("--run", metavar="DIR", help="The run directory.  [default: runs/<job name>]"),
+    click.option(
+        "--run", metavar="DIR", help="The run directory. A new one needs --job or --model.  [default: runs/<job name>]"
+    ),
     click.option(
         "--set",
         "settings",

@@ -13,14 +13,11 @@ from s1hpc.data.hub import model_folder
 from s1hpc.data.overlap import Protected, normal_form
 from s1hpc.data.problems import read_questions
 from s1hpc.data.traces import question_id, read_traces
-from s1hpc.engines.support import check_engine
 from s1hpc.errors import UserError
 from s1hpc.grading.custom import load_grader
-from s1hpc.settings.evaluate import DEFAULT_CONTEXT
 from s1hpc.settings.job import Job
 from s1hpc.store.files import digest, writing
 from s1hpc.store.task import Task
-from s1hpc.thinking.chat import Chat
 
 
 def filter_pool(job: Job, task: Task) -> None:
@@ -94,10 +91,6 @@ def _check_before_gpus(rows: Sequence[Row], job: Job, task: Task) -> None:
     require_enough(rows, job.curate)
     for grader in filter(None, (source.grader for source in job.curate.pool)):
         load_grader(grader)
-    for model in dict.fromkeys(filter(None, [job.curate.teacher, *job.curate.solvers])):
-        chat = Chat.load(model_folder(model, task.run, weights=False))
-        context = min(chat.context, DEFAULT_CONTEXT)
-        check_engine(model, chat.folder, task.run, job.curate.engine, context, job.curate.engine_arguments)
     if job.curate.uses_claude:
         from s1hpc.grading.connection import check_key  # The SDK is slow to import.
 

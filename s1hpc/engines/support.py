@@ -6,13 +6,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from s1hpc.cards import Hardware
 from s1hpc.engines.architectures import INSTALL_VLLM, check_transformers
 from s1hpc.engines.opening import resolve_engine
 from s1hpc.errors import UserError
 from s1hpc.settings.model_files import Config, find_model
 from s1hpc.settings.shapes import shape_of
-from s1hpc.store.run import Run
 
 LARGE_PARAMETERS = 5e9
 """Above this, `auto` does not spend GPU-hours on the slower engine."""
@@ -34,17 +32,17 @@ def require_vllm_if_large(model: str, config: Config, setting: str, device: str 
         )
 
 
-def check_engine(model: str, folder: Path, run: Run, setting: str, context: int, arguments: Mapping[str, Any]) -> None:
-    """For the CPU step before an engine's. It has the engine's own Python, and time to import its libraries."""
-    hardware = Hardware(**run.record().get("hardware", {}))
-    hardware.check_card()
+def check_engine(
+    model: str, folder: Path, device: str | None, setting: str, context: int, arguments: Mapping[str, Any]
+) -> None:
+    """This imports the engine's libraries, and so takes seconds. `device` is None where it is not known yet."""
     files = find_model(str(folder))
     if files is None:
         raise UserError(f"{model} has no readable config.json; name a folder from `save_pretrained`")
     check_decoder(model, files.config)
-    require_vllm_if_large(model, files.config, setting, hardware.device)
+    require_vllm_if_large(model, files.config, setting, device)
     # Where the device is not known, vLLM's check stands for both: it refuses less.
-    if resolve_engine(setting, hardware.device or "cuda") == "vllm":
+    if resolve_engine(setting, device or "cuda") == "vllm":
         _check_vllm(model, files.config, arguments)
         return
     from transformers import AutoConfig

@@ -1,4 +1,4 @@
-"""The CPU steps that come before any GPU is held: read the benchmarks, and try each model's engine and prompts."""
+"""The CPU steps that come before any GPU is held: read the benchmarks, and try each model's prompts."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -8,7 +8,6 @@ from s1hpc.data.overlap import Protected
 from s1hpc.data.problems import read_problems
 from s1hpc.data.rows import Problem
 from s1hpc.data.transcripts import stored_problems
-from s1hpc.engines.support import check_engine
 from s1hpc.errors import UserError
 from s1hpc.grading.custom import load_grader
 from s1hpc.settings.job import Job
@@ -45,8 +44,6 @@ def load_subject(job: Job, task: Task, label: str, weights: bool) -> tuple[Subje
 
 def check_prompts(job: Job, task: Task, model: str, forced: bool) -> None:
     subject, chat, rules = load_subject(job, task, model, weights=False)
-    assert job.eval
-    check_engine(subject.model, chat.folder, task.run, job.eval.engine, rules.context, job.eval.engine_arguments)
     problems = stored_problems(task.inputs["benchmarks"].folder)
     prompt_ids = chat.thinking_ids if forced else chat.plain_ids
     longest = max(problems, key=lambda problem: len(prompt_ids(problem.question)))

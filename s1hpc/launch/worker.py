@@ -14,8 +14,8 @@ from pathlib import Path
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.launch import environment, slurm
 from s1hpc.launch.calling import call, task_of
-from s1hpc.launch.downloads import download
 from s1hpc.launch.logs import job_log
+from s1hpc.launch.preflight import prepare_for_gpus
 from s1hpc.launch.signals import Signals, requeue
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
@@ -104,10 +104,8 @@ class Worker:
         task = replace(task, device=device, progress=_Progress(attempt), stop=self.signals.stop)
         call(step, self.job, task)
         if self.rank == 0:
-            if attempt.shard == 0 and not step.allocation.gpus:  # So that no GPU waits for a download.
-                download(
-                    self.run, [next_ for next_ in self.steps if step.name in next_.needs and next_.allocation.gpus]
-                )
+            if attempt.shard == 0:
+                prepare_for_gpus(step, self.job, self.run)
             self.run.results()[step.name].finish(attempt.shard, step.shards)
 
     def _beat(self, step: Step, attempt: Attempt) -> None:

@@ -1,4 +1,4 @@
-"""Step `tokenize`: traces to token ids. A fault of the data or the architecture shows here, before GPUs are taken."""
+"""Step `tokenize`: traces to token ids. Whatever is wrong with the data shows here, before GPUs are taken."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,6 @@ from s1hpc.settings.train import Train
 from s1hpc.store.files import read_lines, replacing, write_lines
 from s1hpc.store.task import Task
 from s1hpc.thinking.chat import Chat
-from s1hpc.train.architecture import checked_config
 
 SAMPLES = "samples.safetensors"
 THREADS = 8
@@ -31,7 +30,6 @@ def settings_and_chat(job: Job, task: Task) -> tuple[Train, Chat]:
 
 def tokenize(job: Job, task: Task) -> None:
     settings, chat = settings_and_chat(job, task)
-    checked_config(chat.folder)
     limit = settings.max_length or chat.context
     if limit > chat.context:
         raise UserError(f"train.max_length is {limit}, but the model has {chat.context} positions; lower it")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,10 @@ from s1hpc.engines import support
 from s1hpc.errors import UserError
 from s1hpc.launch import model_checks
 from s1hpc.launch.checks import sized
+from s1hpc.launch.preflight import prepare_for_gpus
 from s1hpc.plan.machine import Machine
 from s1hpc.plan.request import Request, make_plan
 from s1hpc.settings.files import shipped
-from s1hpc.store.run import Run
 from s1hpc.thinking.chat import Chat
 from s1hpc.thinking.formats import Format
 from support import do_steps, write_rows
@@ -245,7 +246,7 @@ def test_the_cpu_step_before_an_evaluation_tries_the_engine(tiny_model):
     quiz = write_rows(Path.cwd() / "quiz.jsonl", [{"question": "1+1", "answer": "2"}])
     job = {"model": changed_copy(tiny_model, model_type="cohere"), "eval": {"benchmarks": quiz}}
     with pytest.raises(UserError, match="its architecture is cohere"):
-        do_steps("run", job, until="prompts-base")
+        do_steps("run", job, until="prompts-base", preflight=True)
 
 
 @pytest.mark.parametrize("role", ["solvers", "teacher"])
@@ -253,21 +254,50 @@ def test_dedupe_tries_the_solvers_and_the_teacher(tiny_model, role):
     model = changed_copy(tiny_model, model_type="cohere")
     curate = {"pool": write_rows(Path.cwd() / "pool.jsonl", traces(3)), "size": 1, role: model}
     with pytest.raises(UserError, match="its architecture is cohere"):
-        do_steps("run", {"model": str(tiny_model), "curate": curate}, until="dedupe")
+        do_steps("run", {"model": str(tiny_model), "curate": curate}, until="dedupe", preflight=True)
     Path(model, "chat_template.jinja").unlink()
     with pytest.raises(UserError, match="has no chat template"):
-        do_steps("run", {"model": str(tiny_model), "curate": curate}, until="dedupe")
+        do_steps("run", {"model": str(tiny_model), "curate": curate}, until="dedupe", preflight=True)
 
 
 @pytest.mark.parametrize(("card", "message"), [("h100", "vLLM is not installed"), ("v100", "support the V100")])
 def test_another_python_is_checked_by_the_cpu_step(tiny_model, card, message):
-    profile = {"cluster.python": "/another/python", "cluster.gpu.type": card}
-    run = Run("run")
-    with run.editing() as record:
-        record.update(make_plan(Request(job="demo", settings=profile), None).record())
-    folder = Path(changed_copy(tiny_model, **LLAMA_8B))
+    settings = {"cluster.python": "/another/python", "cluster.gpu.type": card}
+    request = Request(
+        stages=["eval"],
+        job="demo",
+        settings=settings | {"eval.models": changed_copy(tiny_model, **LLAMA_8B, layer_types=None)},
+    )
+    plan = make_plan(request, None)
+    with plan.run.editing() as record:
+        record.update(plan.record())
+    prompts = next(step for step in plan.steps if step.name.startswith("prompts-"))
     with pytest.raises(UserError, match=message):
-        support.check_engine("me/model", folder, run, "auto", 4096, {})
+        prepare_for_gpus(prompts, plan.job, plan.run)
+
+
+@pytest.mark.parametrize(
+    ("stages", "change", "message"),
+    [
+        (["curate", "train"], {"attention_dropout": 0.5}, "cannot train"),
+        (["all"], {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "dynamic position"),
+        (["curate"], {"attention_dropout": 0.5}, None),
+    ],
+)
+def test_no_solver_runs_for_a_later_step_that_would_be_refused(tiny_model, stages, change, message):
+    pool = write_rows(Path.cwd() / "pool.jsonl", traces(3))
+    settings = {
+        "model": changed_copy(tiny_model, **change),
+        "curate": {"pool": pool, "size": 1, "solvers": str(tiny_model)},
+        "eval.context": 5000,
+        "eval.engine": "transformers",
+    }
+    plan = make_plan(Request(stages=stages, job="demo", settings=settings), None)
+    with plan.run.editing() as record:
+        record.update(plan.record())
+    dedupe = next(step for step in plan.steps if step.name == "dedupe")
+    with pytest.raises(UserError, match=message) if message else nullcontext():
+        prepare_for_gpus(dedupe, plan.job, plan.run)
 
 
 def test_a_mistyped_run_is_not_a_new_run_of_the_papers_job():

@@ -158,4 +158,4 @@ def test_an_architecture_that_cannot_be_trained_is_refused_before_the_gpus(tmp_p
     model = shutil.copytree(tiny_model, tmp_path / "model")
     (model / "config.json").write_text(json.dumps(read_json(model / "config.json") | {"attention_dropout": 0.5}))
     with pytest.raises(UserError, match=r"cannot train .*without dropout"):
-        do_steps(tmp_path / "run", job() | {"model": str(model)}, until="tokenize")
+        do_steps(tmp_path / "run", job() | {"model": str(model)}, until="tokenize", preflight=True)
