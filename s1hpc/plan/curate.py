@@ -120,7 +120,7 @@ def _add_generation(plan: Planner, settings: Curate, model: str, after: str, sha
     name = f"solve{number}" if number else "teach"
     allocation = plan.engine_allocation(name, LONG_MINUTES)
     tokens = (settings.rows or 0) * share * min(WRITTEN_TOKENS[role], getattr(settings, f"{role}_max_tokens"))
-    estimate = plan.decoding_estimate(name, settings.dtype, tokens)
+    estimate = plan.decoding_estimate(name, tokens)
     sees = [settings.judge, settings.too_easy_if, [bool(source.grader) for source in settings.pool]]
     return plan.add(
         "curate",

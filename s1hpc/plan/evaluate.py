@@ -69,7 +69,7 @@ def _add_model(plan: Planner, settings: Eval, label: str, subject: Subject) -> s
     name = f"eval-{label}"
     allocation = plan.engine_allocation(name, UNKNOWN_MINUTES)
     shards, problems = plan.shards(settings.shards, UNKNOWN_SHARDS), _problems(settings)
-    estimate = plan.decoding_estimate(name, settings.dtype, problems * _tokens(settings, subject))
+    estimate = plan.decoding_estimate(name, problems * _tokens(settings, subject))
     if estimate.figures:
         minutes = 60 * estimate.figures["gpu_hours"] / allocation.gpus
         shards = plan.shards(settings.shards, min(math.ceil(minutes / SHARD_MINUTES), problems, MOST_SHARDS))

@@ -127,12 +127,13 @@ class Planner:
             partition=wanted.partition,
         )
 
-    def decoding_estimate(self, step: str, dtype: str, tokens: float) -> Estimate:
+    def decoding_estimate(self, step: str, tokens: float) -> Estimate:
         """Empty unless the model's size and the number of tokens are known."""
-        shape = self.models[step].shape
-        if shape is None or not tokens:
+        model = self.models[step]
+        assert model.decoding
+        if model.shape is None or not tokens:
             return Estimate()
-        rate = decoding_rate(self.cluster, shape, dtype)
+        rate = decoding_rate(self.cluster, model.shape, model.decoding)
         return Estimate({"gpu_hours": tokens / rate.per_second / 3600}, rate.basis)
 
     def engine_allocation(self, step: str, minutes: int) -> Allocation:

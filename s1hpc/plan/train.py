@@ -71,7 +71,7 @@ def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocatio
         capacity = Capacity(shape, settings, gpu, wanted.nodes, gpus)
         if "train" in plan.submitting:
             capacity.check(wanted.memory_gb or host_gb)
-        rate = training_rate(plan.cluster, shape, settings.dtype)
+        rate = training_rate(plan.cluster, shape, settings)
         estimate = Estimate(capacity.estimate(_rows(plan, settings), exports, rate.per_second), rate.basis)
         if "gpu_hours" in estimate.figures:
             minutes = START_MINUTES + math.ceil(3 * 60 * estimate.figures["gpu_hours"] / (wanted.nodes * gpus))

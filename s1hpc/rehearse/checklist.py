@@ -6,8 +6,9 @@ import socket
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+from s1hpc.plan.rates import Rate
 from s1hpc.store.files import Journal
 
 DISK = "disk"
@@ -40,8 +41,14 @@ class Entry:
     rank: int = field(default_factory=lambda: int(os.environ.get("RANK", 0)))
     host: str = field(default_factory=socket.gethostname)
     at: float = field(default_factory=time.time)
-    figures: dict[str, Any] = field(default_factory=dict)
+    rate: Rate | None = None
     """What later plans may use."""
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        if record["rate"]:
+            record = record | {"rate": Rate(**record["rate"])}
+        return cls(**record)
 
 
 class Checklist:
@@ -53,25 +60,25 @@ class Checklist:
 
     def begin(self, check: str) -> None:
         self._check = check
-        self._add("begun", "", {})
+        self._add("begun", "")
 
-    def passed(self, detail: str, **figures: Any) -> None:
-        self._add("passed", detail, figures)
+    def passed(self, detail: str, rate: Rate | None = None) -> None:
+        self._add("passed", detail, rate)
 
     def failed(self, cause_and_fix: str) -> None:
         """For a failure after which the other checks can go on. Any other is raised."""
-        self._add("failed", cause_and_fix, {})
+        self._add("failed", cause_and_fix)
 
     def skipped(self, reason: str) -> None:
-        self._add("skipped", reason, {})
+        self._add("skipped", reason)
 
     def entries(self) -> list[Entry]:
         """Of all ranks, oldest first."""
-        return sorted((Entry(**entry) for entry in self._journal), key=lambda entry: entry.at)
+        return sorted((Entry.from_record(entry) for entry in self._journal), key=lambda entry: entry.at)
 
-    def _add(self, state: State, detail: str, figures: dict[str, Any]) -> None:
+    def _add(self, state: State, detail: str, rate: Rate | None = None) -> None:
         print(f"{self._check}: {state} {detail}".rstrip(), flush=True)
-        self._journal.append(Entry(check=self._check, state=state, detail=detail, figures=figures))
+        self._journal.append(Entry(check=self._check, state=state, detail=detail, rate=rate))
 
 
 def size(count: float) -> str:

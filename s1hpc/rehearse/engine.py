@@ -10,6 +10,7 @@ import torch
 from s1hpc.engines.opening import resolve_engine
 from s1hpc.evaluate.checks import read_benchmarks
 from s1hpc.evaluate.decode import decode
+from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.checklist import Checklist
 from s1hpc.rehearse.miniature import MODEL
@@ -73,11 +74,8 @@ def rehearse(
         return
     projected = tokens_per_second * _parameters_read(small) / _parameters_read(real)
     gpus = torch.cuda.device_count() if task.device == "cuda" else 1
-    checks.passed(
-        f"{detail}; projected for the real model: {projected:,.0f}",
-        card=node.card,
-        decoding_parameter_tokens_per_second=projected * real.parameters / gpus,
-    )
+    rate = Rate(per_second=projected / gpus, basis=f"measured on {node.card} with {record['engine']}")
+    checks.passed(f"{detail}; projected for the real model: {projected:,.0f}", rate)
 
 
 def _few_problems(job: Job, stage: str, device: str, forced: bool) -> Eval:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from s1hpc.launch.status import SLURM_CAUSES, StepStatus
+from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.checklist import Checklist, Entry
 from s1hpc.rehearse.plan import LIMIT_MINUTES, Trial
@@ -26,7 +27,7 @@ class Finding:
     verdict: Verdict
     detail: str = ""
     """What was measured; for a failure, its cause and the fix."""
-    figures: dict[str, Any] = field(default_factory=dict)
+    rate: Rate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +75,7 @@ def _finding(step: str, check: str, entries: list[Entry]) -> Finding:
         return Finding(step=step, check=check, verdict="not reached")
     last = results[-1]
     verdict: Verdict = "passed" if last.state == "passed" else "skipped"
-    return Finding(step=step, check=check, verdict=verdict, detail=last.detail, figures=last.figures)
+    return Finding(step=step, check=check, verdict=verdict, detail=last.detail, rate=last.rate)
 
 
 def _check_under_way(trial: Trial, scratch: Run, entries: list[Entry]) -> str:

@@ -25,7 +25,6 @@ class Trial:
     """One job of a rehearsal."""
 
     step: Step
-    model: str
     checks: tuple[str, ...]
     turn: int
     """A turn starts when all of the one before has ended, well or badly. Slurm's dependencies would need success."""
@@ -90,7 +89,7 @@ def _miniature(plan: Plan, step: Step, model: str, folder: Path) -> Trial:
         "for_gpu": plan.hardware.device == "cuda",
     }
     step = replace(step, allocation=Allocation(memory_gb=memory_gb))
-    return Trial(step=_calling(step, "miniature:make", arguments), model=model, checks=checklist.OF_MINIATURE, turn=0)
+    return Trial(step=_calling(step, "miniature:make", arguments), checks=checklist.OF_MINIATURE, turn=0)
 
 
 def _training(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
@@ -101,7 +100,7 @@ def _training(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
         "warning_seconds": _warning_seconds(plan, step),
     }
     step = _calling(step, "training:rehearse", arguments)
-    return Trial(step=step, model=plan.job.model, checks=checklist.OF_TRAINING, turn=1)
+    return Trial(step=step, checks=checklist.OF_TRAINING, turn=1)
 
 
 def _engine(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
@@ -120,7 +119,7 @@ def _engine(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
     }
     turn = 2 if exported else 1
     step = _calling(step, "engine:rehearse", arguments)
-    return Trial(step=step, model=model.name, checks=checklist.OF_ENGINE, turn=turn)
+    return Trial(step=step, checks=checklist.OF_ENGINE, turn=turn)
 
 
 def _calling(step: Step, function: str, arguments: dict[str, Any]) -> Step:

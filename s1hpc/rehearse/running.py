@@ -16,7 +16,7 @@ from s1hpc.launch.local import run_here
 from s1hpc.launch.status import RunStatus, StepStatus, local_status, status, wait
 from s1hpc.launch.submit import submit
 from s1hpc.launch.survey import Survey, await_endings, survey
-from s1hpc.plan.rates import MeasuredRates, save_rates
+from s1hpc.plan.rates import save_rate
 from s1hpc.plan.request import Plan
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.findings import Finding, Rehearsal, findings_of
@@ -186,14 +186,10 @@ def _save_rates(plan: Plan, trials: list[Trial], by_trial: list[list[Finding]]) 
         return []
     paths = []
     for trial, findings in zip(trials, by_trial, strict=True):
-        figures = {name: value for finding in findings for name, value in finding.figures.items()}
-        if not figures or not Rehearsal(findings=findings).passed:
+        if not Rehearsal(findings=findings).passed:
             continue
-        rates = MeasuredRates(
-            card=figures["card"],
-            training_flops_per_second=figures.get("training_flops_per_second"),
-            decoding_parameter_tokens_per_second=figures.get("decoding_parameter_tokens_per_second"),
-        )
-        float32 = getattr(plan.job, trial.step.stage).dtype == "float32"
-        paths.append(save_rates(plan.cluster, trial.model, rates, float32=float32))
+        for rate in (finding.rate for finding in findings if finding.rate):
+            shape = plan.models[trial.step.name].shape
+            assert shape, "a rate is projected from the model's shape"
+            paths.append(save_rate(plan.cluster, shape, getattr(plan.job, trial.step.stage), rate))
     return list(dict.fromkeys(paths))

@@ -14,6 +14,7 @@ import torch
 
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.launch.worker import SAVING_SHARE_OF_WARNING
+from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.checklist import Checklist, disk_shortage, size
 from s1hpc.rehearse.miniature import MODEL, STEPS, training_job
@@ -198,7 +199,8 @@ class _TrainingChecks:
         if self.offloads:  # A plan adds the cost of offloading to the rate that it is given.
             self.checks.passed(detail)
         else:
-            self.checks.passed(detail, card=self.card, training_flops_per_second=flops_per_second / self.ranks.size)
+            rate = Rate(per_second=flops_per_second / self.ranks.size, basis=f"measured on {self.card}")
+            self.checks.passed(detail, rate)
 
     def _flops_per_token(self, shape: Shape) -> float:
         return sum(flops(shape, length) for length in self.lengths) / sum(self.lengths)

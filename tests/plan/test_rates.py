@@ -5,7 +5,7 @@ import pytest
 from commands import s1hpc
 from s1hpc.cards import find_card
 from s1hpc.errors import UserError
-from s1hpc.plan.rates import MeasuredRates, save_rates
+from s1hpc.plan.rates import Rate, save_rate
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
@@ -13,16 +13,24 @@ from s1hpc.settings.shapes import known_shape
 from s1hpc.train.memory import flops
 
 MODEL = "Qwen/Qwen2.5-7B-Instruct"
-TRAINED = MeasuredRates(card="Card X", training_flops_per_second=1e14, decoding_parameter_tokens_per_second=None)
-DECODED = MeasuredRates(card="Card X", training_flops_per_second=None, decoding_parameter_tokens_per_second=4e12)
+SHAPE = known_shape(MODEL)
 
 pytestmark = pytest.mark.usefixtures("here")
 
 
-def gpu_steps(cluster, model=MODEL, **train):
-    data = {"hub": "owner/traces", "rows": 1000}
-    job = Job.model_validate({"model": model, "train": {"data": data, **train}, "eval": {"benchmarks": "aime24"}})
-    return [step for step in plan_steps(job, cluster, machine=None) if step.allocation.gpus]
+def make_job(model=MODEL, evaluation=None, **train):
+    train["data"] = {"hub": "owner/traces", "rows": 1000}
+    evaluation = {"benchmarks": "aime24"} | (evaluation or {})
+    return Job.model_validate({"model": model, "train": train, "eval": evaluation})
+
+
+def gpu_steps(cluster, **options):
+    return [step for step in plan_steps(make_job(**options), cluster, machine=None) if step.allocation.gpus]
+
+
+def measure(cluster, stage, per_second, **options):
+    rate = Rate(per_second=per_second, basis="measured on Card X")
+    return save_rate(cluster, SHAPE, getattr(make_job(**options), stage), rate)
 
 
 def hours(cluster, **options):
@@ -59,36 +67,44 @@ def test_training_scales_with_the_arithmetic_and_decoding_with_the_memory():
 def test_measured_rates_replace_the_cards_one_figure_at_a_time():
     cluster = Cluster(gpu={"type": "a100_80gb"})
     _, projected = hours(cluster)
-    save_rates(cluster, MODEL, TRAINED)
-    measured = 5000 * flops(known_shape(MODEL), 5600) / 1e14 / 3600
+    measure(cluster, "train", 1e14)
+    measured = 5000 * flops(SHAPE, 5600) / 1e14 / 3600
     assert hours(cluster) == pytest.approx([measured, projected])
-    save_rates(cluster, MODEL, DECODED)
-    assert hours(cluster) == pytest.approx([measured, 30 * 6700 * known_shape(MODEL).parameters / 4e12 / 3600])
-    assert [step.rate_basis for step in gpu_steps(cluster)] == ["measured on Card X"] * 2
+    measure(cluster, "eval", 500)
+    assert hours(cluster) == pytest.approx([measured, 30 * 6700 / 500 / 3600])
 
 
-def test_rates_serve_only_the_same_gpus_shape_and_type():
-    save_rates(Cluster(), MODEL, TRAINED)
-    others = [
-        gpu_steps(Cluster(gpu={"partition": "other"})),
-        gpu_steps(Cluster(gpu={"memory_gb": 94})),
-        gpu_steps(Cluster(device="cpu")),
-        gpu_steps(Cluster(), model="Qwen/Qwen2.5-1.5B-Instruct"),
-        gpu_steps(Cluster(), dtype="float32"),
-    ]
-    assert {steps[0].rate_basis for steps in others} == {"projected for an assumed H100"}
-    assert gpu_steps(Cluster(gpu={"memory_gb": 80, "cpus_per_gpu": 4}))[0].rate_basis == "measured on Card X"
+@pytest.mark.parametrize(
+    ("profile", "options", "still_measured"),
+    [
+        ({"gpu": {"memory_gb": 80, "cpus_per_gpu": 4}}, {"evaluation": {"engine": "vllm"}}, ["train", "eval"]),
+        ({"gpu": {"partition": "other"}}, {}, []),
+        ({"gpu": {"memory_gb": 94}}, {}, []),
+        ({"device": "cpu"}, {}, []),
+        ({}, {"model": "Qwen/Qwen2.5-1.5B-Instruct"}, []),
+        ({}, {"dtype": "float32"}, ["eval"]),
+        ({}, {"resources": {"partition": "other"}}, ["eval"]),
+        ({}, {"resources": {"nodes": 2}}, ["eval"]),
+        ({}, {"evaluation": {"engine": "transformers"}}, ["train"]),
+        ({}, {"evaluation": {"resources": {"gpus_per_node": 4}}}, ["train"]),
+    ],
+)
+def test_a_rate_serves_only_the_same_work_on_the_same_gpus(profile, options, still_measured):
+    measure(Cluster(), "train", 1e14)
+    measure(Cluster(), "eval", 500)
+    steps = gpu_steps(Cluster(**profile), **options)
+    assert [step.stage for step in steps if step.rate_basis == "measured on Card X"] == still_measured
 
 
 def test_a_damaged_file_of_rates_is_named():
-    path = save_rates(Cluster(), MODEL, TRAINED)
+    path = measure(Cluster(), "train", 1e14)
     path.write_text("{")
     with pytest.raises(UserError, match=f"{path.name}; delete"):
         hours(Cluster())
 
 
 def test_the_plan_says_where_its_times_come_from():
-    save_rates(Cluster(gpu={"type": "h200"}), MODEL, TRAINED)
+    measure(Cluster(gpu={"type": "h200"}), "train", 1e14, resources={"gpus_per_node": 8})
     shown = s1hpc("submit", "all", "--job", "s1-7b", "--set", "cluster.gpu.type=h200", "--dry-run").stdout
     assert "Times of train are measured on Card X." in shown
     assert "Times of eval-trained, eval-base are projected for the H200." in shown
