@@ -49,6 +49,8 @@ def make_agenda(plan: Plan, by_hand: bool = False) -> Agenda:
     A user's own job ignores the queue, and starts nothing afresh: each of its tasks and restarts comes through here.
     """
     found = Survey() if by_hand else survey(plan.run)
+    if not plan.machine:
+        plan = plan.with_queued(frozenset(job.key for job in found.jobs if job.promising))
     agenda = _decide(plan, found, by_hand)
     unknown = downloads.unknown_models(agenda.plan, agenda.unfinished)
     if unknown and not by_hand:  # Only now, so that finished work never needs the network.

@@ -77,6 +77,8 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     models: dict[str, StepModel] = field(default_factory=dict)
     """The model of each GPU step, as far as it was known when the steps were planned."""
+    queued: frozenset[str] = frozenset()
+    """The keys of the steps that have jobs in Slurm's queue."""
 
     @property
     def hardware(self) -> Hardware:
@@ -103,7 +105,25 @@ class Plan:
         sources = {path: mark for step in self.earlier_steps for path, mark in step.sources.items()}
         models = step_models(job, self._find_model)
         steps = plan_steps(job, self.cluster, sources, self.machine, self.stages, models)
-        return replace(self, job=job, steps=steps, models=models)
+        return replace(self, job=job, steps=steps, models=models).with_queued(self.queued)
+
+    def with_queued(self, keys: frozenset[str]) -> Self:
+        """Queued steps keep their array sizes and time limits, unless settings of their stage or the profile change.
+
+        Those follow an estimate, which any rehearsal may move, and a step of another size would have its jobs ended.
+        """
+        if not keys:
+            return self
+        changed = {setting.partition(".")[0] for setting, _, _ in self.changes()}
+        queued_steps = {step.key: step for step in self.earlier_steps if step.key in keys}
+        steps = []
+        for step in self.steps:
+            earlier = queued_steps.get(step.key)
+            if earlier and not changed & {"cluster", step.stage}:
+                allocation = replace(step.allocation, minutes=earlier.allocation.minutes)
+                step = replace(step, shards=earlier.shards, allocation=allocation)
+            steps.append(step)
+        return replace(self, steps=steps, queued=keys)
 
     def _find_model(self, name: str) -> ModelFiles | None:
         """A trained model stands in for its base, which may have left the cache since."""

@@ -10,6 +10,7 @@ import pytest
 from claude_server import ClaudeServer
 from commands import HELD, S1HPC, attempts, curation, refusal, release, s1hpc, sh, steps, traces, until, write_job
 from s1hpc import api
+from s1hpc.plan.rates import Rate, save_rate
 from support import do_steps, write_rows
 
 pytestmark = pytest.mark.usefixtures("slurm")
@@ -71,6 +72,22 @@ def test_waiting_jobs_take_on_new_resources(slurm, tiny_model):
     s1hpc("submit", "curate", "--job", curation(tiny_model), *HELD)
     s1hpc("submit", "curate", "--run", RUN, "--time", 5, "--partition", "gpu")
     assert set(sh("squeue", "-h", "-o", "%P,%l").split()) == {"gpu,5:00"}
+
+
+def test_a_newly_measured_rate_leaves_queued_jobs_alone(slurm, tiny_model):
+    benchmark = {"hub": "nobody/quiz", "rows": 4}
+    job = write_job("job.yaml", model=tiny_model, eval={"benchmarks": benchmark})
+    s1hpc("submit", "eval", "--job", job, *HELD)
+    queued = sh("squeue", "-h", "-o", "%i,%l")
+    plan = api.dry_run(run=RUN)[0].plan
+    save_rate(plan.cluster, plan.models["eval-base"].shape, plan.job.eval, Rate(per_second=1, basis="measured"))
+
+    s1hpc("submit", "eval", "--run", RUN)
+
+    assert sh("squeue", "-h", "-o", "%i,%l") == queued
+    s1hpc("cancel", RUN)
+    until(lambda: not slurm.queue())
+    assert api.dry_run(run=RUN)[0].todo["eval-base"] == [0, 1, 2, 3]
 
 
 def test_a_step_that_is_still_ending_is_queued_again(tiny_model):
