@@ -20,6 +20,7 @@ from s1hpc.launch.submit import refusals, scripts
 from s1hpc.launch.survey import Survey
 from s1hpc.plan.request import Plan
 from s1hpc.settings.sources import Source
+from s1hpc.store.files import bytes_in_words
 from s1hpc.store.steps import Step
 
 FIRST_ROWS = 1000
@@ -65,14 +66,28 @@ def _with_models(agenda: Agenda) -> list[Step]:
 
 
 def disk(agenda: Agenda) -> Iterator[str]:
-    folder = next(folder for folder in (agenda.plan.run.path, *agenda.plan.run.path.parents) if folder.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        yield f"cannot write to {folder}; choose another --run"
+    yield from _complaint(partial(require_writable, agenda.plan.run.path))
     # A step that has begun already holds its share.
     fresh = [step for step in agenda.steps if not agenda.plan.run.attempts_folder(step).exists()]
-    needed_gb, free_gb = sum(step.estimate.get("disk_gb", 0) for step in fresh), shutil.disk_usage(folder).free / 1e9
-    if needed_gb > free_gb:
-        yield f"the run needs about {needed_gb:.0f} GB of disk and {folder} has {free_gb:.0f}; choose another --run"
+    needed = 1e9 * sum(step.estimate.get("disk_gb", 0) for step in fresh)
+    folder = _nearest_existing(agenda.plan.run.path)
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        yield (
+            f"the run needs about {bytes_in_words(needed)} of disk and {folder} has {bytes_in_words(free)}; "
+            "choose another --run"
+        )
+
+
+def require_writable(path: Path) -> None:
+    """The folder need not exist yet."""
+    folder = _nearest_existing(path)
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"cannot write to {folder}; choose another --run")
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
 def gpu_hours(agenda: Agenda) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from s1hpc.plan.rates import Rate
-from s1hpc.store.files import Journal
+from s1hpc.store.files import Journal, bytes_in_words
 
 DISK = "disk"
 PACKAGES = "packages"
@@ -81,19 +81,12 @@ class Checklist:
         self._journal.append(Entry(check=self._check, state=state, detail=detail, rate=rate))
 
 
-def size(count: float) -> str:
-    """A number of bytes, in words."""
-    if count < 1e9:
-        return f"{count / 1e6:,.0f} MB"
-    return f"{count / 1e9:,.1f} GB"
-
-
 def disk_shortage(folder: Path, needed_bytes: float, purpose: str) -> str | None:
     """Asked before writing, because a rehearsal that fills the disk would end the user's other jobs."""
     free_bytes = shutil.disk_usage(folder).free
     if needed_bytes <= free_bytes:
         return None
     return (
-        f"the disk is too full: {purpose} take {size(needed_bytes)}, and {size(free_bytes)} are free; "
-        "free some space, or choose another --run"
+        f"the disk is too full: {purpose} take {bytes_in_words(needed_bytes)}, "
+        f"and {bytes_in_words(free_bytes)} are free; free some space, or choose another --run"
     )

@@ -8,11 +8,11 @@ from typing import Any
 from s1hpc.data.hub import TOKENIZER_FILES
 from s1hpc.errors import WorkError
 from s1hpc.plan.capacity import TYPICAL_TOKENS
-from s1hpc.rehearse.checklist import RANDOM_WEIGHTS, Checklist, disk_shortage, size
+from s1hpc.rehearse.checklist import RANDOM_WEIGHTS, Checklist, disk_shortage
 from s1hpc.settings.job import Job
 from s1hpc.settings.shapes import OTHER_NAMES
 from s1hpc.settings.sources import Source
-from s1hpc.store.files import read_json, write_json, write_lines
+from s1hpc.store.files import bytes_in_words, read_json, write_json, write_lines
 from s1hpc.store.task import Task
 from s1hpc.thinking.chat import Chat
 from s1hpc.train.samples import settings_and_chat, tokenize
@@ -40,7 +40,8 @@ def make(job: Job, task: Task, source: str, layers: int, to_train: bool, for_gpu
         small_job = training_job(job, task.folder, for_gpu)
         _write_traces(task.folder / TRACES, small_job, chat, for_gpu)
         tokenize(small_job, task)
-    checks.passed(f"{layers} layers of the real width, {parameters / 1e6:,.0f}M parameters ({size(2 * parameters)})")
+    weights = bytes_in_words(2 * parameters)
+    checks.passed(f"{layers} layers of the real width, {parameters / 1e6:,.0f}M parameters ({weights})")
 
 
 def training_job(job: Job, folder: Path, for_gpu: bool, **changes: object) -> Job:

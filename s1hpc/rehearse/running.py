@@ -22,6 +22,7 @@ from s1hpc.rehearse import checklist
 from s1hpc.rehearse.findings import Finding, Rehearsal, findings_of
 from s1hpc.rehearse.plan import LIMIT_MINUTES, Trial, plan_trials, rehearsed_models, scratch_plan
 from s1hpc.store.claim import claim
+from s1hpc.store.files import bytes_in_words
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
 
@@ -71,6 +72,7 @@ def _scratch_run(real: Run) -> Iterator[Run]:
     Its place is always the same, so that a rehearsal also clears up after one that was killed.
     """
     home = real.path.parent / ".rehearsals" / real.name
+    checks.require_writable(home)
     scratch = Run(home / "rehearsal")
     try:
         with claim(home / ".claim", 0):
@@ -106,10 +108,10 @@ def _real_run_findings(plan: Plan) -> list[Finding]:
     agenda = _agenda(plan, [step for step in plan.steps if step.stage in plan.stages and step.name not in done])
     findings = [_failure(checklist.DISK, problem) for problem in checks.disk(agenda)]
     if not findings:
-        detail = f"{checklist.size(shutil.disk_usage(plan.run.path.parent).free)} are free"
+        detail = f"{bytes_in_words(shutil.disk_usage(plan.run.path.parent).free)} are free"
         needed_gb = sum(step.estimate.get("disk_gb", 0) for step in agenda.steps)
         if needed_gb:
-            detail += f", and the real run needs about {checklist.size(1e9 * needed_gb)}"
+            detail += f", and the real run needs about {bytes_in_words(1e9 * needed_gb)}"
         findings.append(Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="passed", detail=detail))
     return findings + [_failure(checklist.PACKAGES, problem) for problem in checks.packages(agenda)]
 

@@ -16,13 +16,13 @@ from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.launch.worker import SAVING_SHARE_OF_WARNING
 from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
-from s1hpc.rehearse.checklist import Checklist, disk_shortage, size
+from s1hpc.rehearse.checklist import Checklist, disk_shortage
 from s1hpc.rehearse.miniature import MODEL, STEPS, training_job
 from s1hpc.rehearse.node import check_node
 from s1hpc.settings.job import Job
 from s1hpc.settings.shapes import Shape
 from s1hpc.settings.train import Train
-from s1hpc.store.files import read_lines
+from s1hpc.store.files import bytes_in_words, read_lines
 from s1hpc.store.task import Task
 from s1hpc.train.architecture import checked_config
 from s1hpc.train.kernels import choose_kernel
@@ -210,8 +210,8 @@ class _TrainingChecks:
         real_bytes = CHECKPOINT_BYTES_PER_PARAMETER * self.real_shape.parameters
         real_seconds = seconds * real_bytes / written_bytes
         detail = (
-            f"{size(written_bytes)} in {seconds:.1f} s; "
-            f"projected for the real checkpoint of {size(real_bytes)}: {real_seconds:.0f} s"
+            f"{bytes_in_words(written_bytes)} in {seconds:.1f} s; "
+            f"projected for the real checkpoint of {bytes_in_words(real_bytes)}: {real_seconds:.0f} s"
         )
         if warning_seconds is None:
             self.checks.passed(detail)

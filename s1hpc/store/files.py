@@ -18,6 +18,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
 
+def bytes_in_words(count: float) -> str:
+    if count < 1e9:
+        return f"{count / 1e6:,.0f} MB"
+    return f"{count / 1e9:,.1f} GB"
+
+
 def token() -> str:
     """A name that nothing else has."""
     return uuid.uuid4().hex[:12]

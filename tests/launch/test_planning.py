@@ -3,6 +3,7 @@
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -149,6 +150,13 @@ def test_the_container_examples_give_valid_scripts(name):
     script = api.dry_run("train", cluster=name)[1]["train"]
     assert {"apptainer": "s1hpc.sif python3 -P -m s1hpc", "pyxis": " --container-image="}[name] in script
     assert subprocess.run(["shellcheck", "-"], input=script, text=True).returncode == 0
+
+
+def test_a_shortage_of_less_than_a_gigabyte_is_given_in_megabytes(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2e6))
+    (problem,) = api.doctor(job="demo")["disk"]
+    assert "has 2 MB;" in problem
 
 
 def test_guards_of_the_profile():

@@ -56,6 +56,11 @@ def test_a_job_without_gpu_steps_has_nothing_to_rehearse(here, tiny_model):
     assert not Path("runs").exists()
 
 
+def test_a_run_in_an_impossible_place_gets_one_line(here):
+    Path("file").touch()
+    assert "cannot write to" in refusal("rehearse", "--local", "--job", "demo", "--run", "file/run")
+
+
 @pytest.mark.parametrize("kind", [Qwen3Config, Gemma2Config, Gemma3Config, SmolLM3Config])
 def test_a_miniature_has_the_real_models_first_layers(tmp_path, kind):
     def shapes(config):
