@@ -20,7 +20,7 @@ OFFLOADED_PARAMETERS_PER_SECOND = 4e8
 MOST_NODES = 64
 CONTEXTS_IN_MEMORY = 4
 ENGINE_SHARE_OF_MEMORY = 0.9
-MEMORY_ARGUMENTS = {"cpu_offload_gb", "kv_cache_dtype", "quantization"}
+MEMORY_ARGUMENTS = {"cpu_offload_gb", "kv_cache_dtype", "max_model_len", "quantization"}
 """With one of these, vLLM needs less memory than the model's config implies."""
 
 
@@ -152,8 +152,12 @@ def check_engine_fits(model: StepModel, step: Step, gpu: GpuNodes) -> None:
     if needed_gb <= gpus * usable_gb:
         return
     best = engine_gpus(shape, settings.dtype, model.context, gpu)
-    fix = f"set {gpus_key} to {best}"
-    if needed_gb > best * usable_gb:
+    weights_gb = engine_gb(shape, settings.dtype, cached_tokens=0)
+    if needed_gb <= best * usable_gb:
+        fix = f"set {gpus_key} to {best}"
+    elif step.stage == "eval" and weights_gb < gpus * usable_gb:
+        fix = "lower eval.context"
+    else:
         fix = "no node has enough, so use a smaller or quantised model, or a profile with larger GPUs"
     raise UserError(
         f"{model.name} needs {needed_gb:.0f} GB for {shape.parameters / 1e9:.1f}B parameters and a context of "

@@ -170,10 +170,11 @@ def _kv_values_per_token(sizes: Config) -> int:
 def _quantised_bits(quantisation: Config | None) -> int | None:
     if not quantisation:
         return None
-    for group in quantisation.get("config_groups", {}).values():
+    for group in (quantisation.get("config_groups") or {}).values():
         return int(group["weights"]["num_bits"])
     if "bits" in quantisation:
         return int(quantisation["bits"])
-    if quantisation.get("load_in_4bit") or "fp4" in quantisation.get("quant_method", ""):
+    method = f"{quantisation.get('quant_method')} {quantisation.get('quant_algo')}".lower()
+    if quantisation.get("load_in_4bit") or "fp4" in method:
         return 4
     return 8

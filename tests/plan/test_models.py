@@ -29,6 +29,7 @@ from support import do_steps, write_rows
 pytestmark = pytest.mark.usefixtures("empty_cache")
 LLAMA_8B = LLAMA_70B | {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336}
 LLAMA_405B = LLAMA_70B | {"num_hidden_layers": 126, "hidden_size": 16384, "intermediate_size": 53248}
+ONE_SMALL_GPU = {"cluster.gpu.per_node": 1, "cluster.gpu.memory_gb": 18}
 CHATML = json.dumps({"chat_template": "<|im_start|>"}).encode()
 
 
@@ -128,6 +129,7 @@ def test_a_trained_model_needs_no_base(tiny_model):
         (LLAMA_405B, {}, "does not fit 8 x 80 GB; no node has enough"),
         (LLAMA_70B, {"cluster.gpu.per_node": 1}, "does not fit 1 x 80 GB; no node has enough"),
         (LLAMA_70B, {"eval.resources.gpus_per_node": 1}, "set eval.resources.gpus_per_node to 4"),
+        (LLAMA_8B, ONE_SMALL_GPU, "does not fit 1 x 18 GB; lower eval.context"),
         (LLAMA_8B, {"eval.resources.gpus_per_node": 16}, "gpu.per_node is 8"),
         (LLAMA_8B, {"eval.context": 200000}, "more than the 131072 positions"),
         (LLAMA_8B | {"model_type": "cohere"}, {"eval.engine": "transformers"}, "its architecture is cohere"),
@@ -152,6 +154,8 @@ def test_what_the_config_rules_out_is_refused_at_once(hub, config, settings, mes
         (LLAMA_405B | {"quantization_config": {"quant_method": "fp8"}}, {}, 8),
         (LLAMA_405B, {"eval.engine_arguments.quantization": "fp8"}, 8),
         (LLAMA_70B, {"eval.context": 4096}, 2),
+        (LLAMA_8B, ONE_SMALL_GPU | {"eval.context": 4096}, 1),
+        (LLAMA_8B, ONE_SMALL_GPU | {"eval.engine_arguments.max_model_len": 4096}, 1),
         ({"model_type": "llava", "text_config": LLAMA_70B}, {}, 4),
         (LLAMA_8B | {"model_type": "mixtral", "num_local_experts": 8}, {}, 2),
         ({"model_type": "mamba"}, {"eval.resources.gpus_per_node": 2}, 2),

@@ -57,6 +57,7 @@ def test_a_model_that_cannot_be_counted_gets_no_size(model_type):
         ({"quant_method": "fp8"}, 73),
         ({"quant_method": "awq", "bits": 4}, 38),
         ({"quant_method": "mxfp4"}, 38),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4", "config_groups": None}, 38),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, 38),
         ({"quant_method": "compressed-tensors", "config_groups": {"group_0": {"weights": {"num_bits": 4}}}}, 38),
     ],
