@@ -40,7 +40,8 @@ def hours(cluster, **options):
 @pytest.mark.parametrize(
     ("expected", "names"),
     [
-        ("H100", ["NVIDIA H100 80GB HBM3", "h100", "nvidia_h100_80gb_hbm3"]),
+        ("H100", ["NVIDIA H100 80GB HBM3", "h100", "nvidia_h100_80gb_hbm3", "h100_nvlink"]),
+        ("H100 NVL", ["NVIDIA H100 NVL", "h100nvl"]),
         ("H100 PCIe", ["NVIDIA H100 PCIe", "h100-pcie"]),
         ("H100 3g.40gb", ["nvidia_h100_80gb_hbm3_3g.40gb", "NVIDIA H100 80GB HBM3 MIG 3g.40gb"]),
         ("GH200", ["NVIDIA GH200 480GB", "gh200"]),
