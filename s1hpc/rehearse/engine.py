@@ -74,7 +74,7 @@ def rehearse(
         return
     projected = tokens_per_second * _parameters_read(small) / _parameters_read(real)
     gpus = torch.cuda.device_count() if task.device == "cuda" else 1
-    rate = Rate(per_second=projected / gpus, basis=f"measured on {node.card} with {record['engine']}")
+    rate = Rate(per_second=projected / gpus, basis=f"scaled from a rehearsal on {node.card} with {record['engine']}")
     checks.passed(f"{detail}; projected for the real model: {projected:,.0f}", rate)
 
 

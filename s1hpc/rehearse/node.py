@@ -19,7 +19,7 @@ USABLE_SHARE = 0.85
 
 
 @dataclass(frozen=True, kw_only=True)
-class Card:
+class FoundCard:
     name: str
     memory_gb: float
 
@@ -46,7 +46,7 @@ def check_node(checks: Checklist, device: Device, profile_gb: float | None, need
     return Node(card=card.name, compiler_failed=bool(fault))
 
 
-def _check_card(checks: Checklist, card: Card, profile_gb: float | None) -> None:
+def _check_card(checks: Checklist, card: FoundCard, profile_gb: float | None) -> None:
     found = f"{card.name} with {card.memory_gb:.0f} GB"
     if profile_gb and card.memory_gb < USABLE_SHARE * profile_gb:
         checks.failed(
@@ -79,7 +79,7 @@ def _own_device(device: Device) -> torch.device:
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 
 
-def _try_card() -> Card:
+def _try_card() -> FoundCard:
     device = _own_device("cuda")
     try:
         torch.cuda.set_device(device)
@@ -92,7 +92,7 @@ def _try_card() -> Card:
             "install a torch that is built for this card and driver, or ask for another gpu.type"
         ) from None
     properties = torch.cuda.get_device_properties(device)
-    return Card(name=properties.name, memory_gb=properties.total_memory / 2**30)
+    return FoundCard(name=properties.name, memory_gb=properties.total_memory / 2**30)
 
 
 def _compiler_fault(device: Device) -> str | None:

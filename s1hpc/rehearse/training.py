@@ -199,7 +199,7 @@ class _TrainingChecks:
         if self.offloads:  # A plan adds the cost of offloading to the rate that it is given.
             self.checks.passed(detail)
         else:
-            rate = Rate(per_second=flops_per_second / self.ranks.size, basis=f"measured on {self.card}")
+            rate = Rate(per_second=flops_per_second / self.ranks.size, basis=f"scaled from a rehearsal on {self.card}")
             self.checks.passed(detail, rate)
 
     def _flops_per_token(self, shape: Shape) -> float:
