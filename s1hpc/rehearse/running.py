@@ -126,7 +126,15 @@ def _fetch_configs(plan: Plan, scratch: Run, models: list[str]) -> dict[str, Pat
     with scratch.editing() as record:
         if plan.run.exists:
             record["revisions"] = plan.run.record()["revisions"]
-    return {model: model_folder(model, scratch, weights=False) for model in models}
+    return {model: _config_folder(plan, scratch, model) for model in models}
+
+
+def _config_folder(plan: Plan, scratch: Run, model: str) -> Path:
+    """As in the plan, a trained model stands in for its base, which may have gone since."""
+    files = next(each.files for each in plan.models.values() if each.name == model)
+    if files and files.folder and files.folder.is_relative_to(plan.run.path):
+        return files.folder
+    return model_folder(model, scratch, weights=False)
 
 
 def _hold(plan: Plan, trials: list[Trial], show: Show) -> list[list[Finding]]:

@@ -1,6 +1,7 @@
 """What a rehearsal plans, the miniature that it makes, and how it explains an ending."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ import torch
 from torch.distributed.checkpoint import CheckpointException, save
 from transformers import AutoConfig, AutoModelForCausalLM, Gemma2Config, Gemma3Config, Qwen3Config, SmolLM3Config
 
-from commands import curation, refusal
+from commands import curation, refusal, s1hpc, write_job
+from s1hpc import api
 from s1hpc.errors import WorkError
 from s1hpc.launch import environment, scripts
 from s1hpc.launch.status import SLURM_CAUSES, StepStatus
@@ -59,6 +61,16 @@ def test_a_job_without_gpu_steps_has_nothing_to_rehearse(here, tiny_model):
 def test_a_run_in_an_impossible_place_gets_one_line(here):
     Path("file").touch()
     assert "cannot write to" in refusal("rehearse", "--local", "--job", "demo", "--run", "file/run")
+
+
+@pytest.mark.slow
+def test_an_evaluation_is_rehearsed_after_the_base_model_has_gone(here, tiny_model):
+    base = shutil.copytree(tiny_model, "base")
+    job = write_job("job.yaml", model="./base", train={"data": "a.jsonl"}, eval={"benchmarks": "quiz.jsonl"})
+    run = api.fetch(job=job)
+    (run / "train").mkdir()
+    Path(base).rename(run / "train/model")
+    assert "The rehearsal passed" in s1hpc("rehearse", "eval", "--local", "--run", run).stdout
 
 
 @pytest.mark.parametrize("kind", [Qwen3Config, Gemma2Config, Gemma3Config, SmolLM3Config])
