@@ -22,6 +22,7 @@ from s1hpc.store.run import Run
 TOKENIZER_FILES = [
     *("config.json", "generation_config.json", "thinking.json", "chat_template.*"),
     *("tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt"),
+    "*processor_config.json",  # vLLM does not start a multimodal model without it, even for text alone.
 ]
 PLANNING_FILES = ["config.json", "thinking.json", "chat_template.jinja", "tokenizer_config.json"]
 WEIGHT_FILES = [("model", "safetensors"), ("pytorch_model", "bin")]

@@ -1,7 +1,8 @@
-"""Which models the transformers engine runs, by their configs. It imports neither torch nor pydantic."""
+"""What a model's config means to each engine. It imports neither torch nor pydantic."""
 
 from collections.abc import Mapping
 from importlib.util import find_spec
+from math import gcd
 from typing import Any
 
 from s1hpc.errors import UserError
@@ -49,3 +50,11 @@ def _transformers_refusal(config: Mapping[str, Any], context: int) -> str | None
         if context > fixed_until:
             return f"its {kind} position encoding changes beyond {fixed_until} tokens"
     return None
+
+
+def tensor_parallelism(config: Mapping[str, Any], gpus: int) -> int:
+    """All the GPUs, or else the largest power of two of them over which the model's heads can be split."""
+    config = config.get("text_config", config)
+    size = gcd(2 ** (gpus.bit_length() - 1), config.get("num_attention_heads", 0))
+    key_heads = config.get("num_key_value_heads") or size
+    return size if size % key_heads == 0 else gcd(size, key_heads)

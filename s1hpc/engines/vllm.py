@@ -4,12 +4,12 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import fields
-from math import gcd
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from s1hpc.engines.architectures import tensor_parallelism
 from s1hpc.engines.base import Output, Request, room
 from s1hpc.errors import UserError, WorkError
 
@@ -161,11 +161,3 @@ class VocabularyLimit:
         for module in self.get_model().modules():
             if isinstance(module, LogitsProcessor) and module.org_vocab_size > size:
                 module.register_forward_hook(mask)
-
-
-def tensor_parallelism(config: Mapping[str, Any], gpus: int) -> int:
-    """All the GPUs, or else the largest power of two of them over which the model's heads can be split."""
-    config = config.get("text_config", config)
-    size = gcd(2 ** (gpus.bit_length() - 1), config.get("num_attention_heads", 0))
-    key_heads = config.get("num_key_value_heads") or size
-    return size if size % key_heads == 0 else gcd(size, key_heads)

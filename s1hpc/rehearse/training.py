@@ -26,7 +26,13 @@ from s1hpc.store.files import bytes_in_words, read_lines
 from s1hpc.store.task import Task
 from s1hpc.train.architecture import checked_config
 from s1hpc.train.kernels import choose_kernel
-from s1hpc.train.layout import SLOW_LINK_BYTES_PER_SECOND, choose_dtype, choose_layout, keep_freed_memory
+from s1hpc.train.layout import (
+    SLOW_LINK_ADVICE,
+    SLOW_LINK_BYTES_PER_SECOND,
+    choose_dtype,
+    choose_layout,
+    keep_freed_memory,
+)
 from s1hpc.train.memory import flops
 from s1hpc.train.ranks import Ranks, joined
 from s1hpc.train.samples import SAMPLES
@@ -79,7 +85,7 @@ def _check_link(checks: Checklist, ranks: Ranks) -> None:
     nodes = ranks.size // ranks.per_node
     detail = f"{speed / 1e9:.3g} GB/s in an all-reduce of {ranks.size} ranks on {nodes} node(s)"
     if ranks.device.type == "cuda" and nodes > 1 and speed < SLOW_LINK_BYTES_PER_SECOND:
-        detail += "; that is slow, and NCCL_DEBUG=INFO shows whether NCCL has fallen back to TCP"
+        detail += f"; {SLOW_LINK_ADVICE}"
     checks.passed(detail)
 
 

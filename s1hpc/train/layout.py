@@ -19,6 +19,7 @@ from s1hpc.train.trainer import Layout
 
 SLOW_LINK_BYTES_PER_SECOND = 100e9
 """Below this, gathering the weights from other nodes takes longer than the arithmetic that should hide it."""
+SLOW_LINK_ADVICE = "that is slow, and NCCL_DEBUG=INFO shows whether NCCL has fallen back to TCP"
 CPU_MICRO_BATCH_TOKENS = 2048
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
@@ -87,6 +88,6 @@ def fit_memory(settings: Train, memory: Memory, tokens: int, fast_shards: int | 
 def _link_is_slow(ranks: Ranks) -> bool:
     speed = ranks.link_bytes_per_second()
     slow = ranks.device.type == "cuda" and speed < SLOW_LINK_BYTES_PER_SECOND
-    advice = "; that is slow, and NCCL_DEBUG=INFO shows whether NCCL has fallen back to TCP" if slow else ""
+    advice = f"; {SLOW_LINK_ADVICE}" if slow else ""
     ranks.say(f"the link between the nodes carries {speed / 1e9:.3g} GB/s{advice}")
     return slow

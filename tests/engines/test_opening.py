@@ -1,9 +1,10 @@
 import pytest
 
 from s1hpc.engines import opening
+from s1hpc.engines.architectures import tensor_parallelism
 from s1hpc.engines.base import Request, Sampling
 from s1hpc.engines.opening import open_engine, resolve_engine
-from s1hpc.engines.vllm import VllmEngine, tensor_parallelism
+from s1hpc.engines.vllm import VllmEngine
 from s1hpc.errors import UserError, WorkError
 from vllm_support import engine_model, need_vllm, request_ids, started  # noqa: F401
 

@@ -129,6 +129,7 @@ def test_a_trained_model_needs_no_base(tiny_model):
         (LLAMA_405B, {}, "does not fit 8 x 80 GB; no node has enough"),
         (LLAMA_70B, {"cluster.gpu.per_node": 1}, "does not fit 1 x 80 GB; no node has enough"),
         (LLAMA_70B, {"eval.resources.gpus_per_node": 1}, "set eval.resources.gpus_per_node to 4"),
+        (LLAMA_70B, {"eval.resources.gpus_per_node": 3, "eval.context": 65536}, "does not fit 2 x 80 GB; set"),
         (LLAMA_8B, ONE_SMALL_GPU, "does not fit 1 x 18 GB; lower eval.context"),
         (LLAMA_8B, {"eval.resources.gpus_per_node": 16}, "gpu.per_node is 8"),
         (LLAMA_8B, {"eval.context": 200000}, "more than the 131072 positions"),
