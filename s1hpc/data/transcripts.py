@@ -1,12 +1,12 @@
 """What evaluation stores and the report reads: transcripts and their grades."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from s1hpc.data.rows import Problem
-from s1hpc.store.files import Journal, read_json, read_lines
+from s1hpc.store.files import Journal, read_lines
 
 Ending = Literal["model", "cap"]
 Verdict = Literal["correct", "wrong", "undecided"]
@@ -71,19 +71,6 @@ def read_transcripts(result: Path) -> Iterator[Transcript]:
         if (key := (record["benchmark"], record["problem"], record["sample"])) not in seen:
             seen.add(key)
             yield Transcript(**{**record, "replies": [Reply(**reply) for reply in record["replies"]]})
-
-
-def cued_transcripts(result: Path, prompts: Path) -> Iterator[Transcript]:
-    """The transcripts to grade: each answer after a cut has the cue that it continues in front."""
-    cue = read_json(prompts / "format.json")["cue"]
-    for transcript in read_transcripts(result):
-        replies = [
-            replace(reply, answer_text=cue + reply.answer_text)
-            if reply.ended_by == "cap" and reply.setting != "plain"
-            else reply
-            for reply in transcript.replies
-        ]
-        yield replace(transcript, replies=replies)
 
 
 def stored_problems(result: Path) -> list[Problem]:
