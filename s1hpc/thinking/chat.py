@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 
 from s1hpc.data.hub import TOKENIZER_FILES
 from s1hpc.errors import UserError
+from s1hpc.settings.model_files import format_of_template
 from s1hpc.store.files import read_json, token, write_json
 from s1hpc.thinking.formats import Format
 
@@ -59,10 +60,7 @@ class Chat:
         if format != "auto":
             chosen = Format.read(format)
         else:
-            template = tokenizer.get_chat_template()
-            chosen = learnt or Format.read(
-                "s1" if "<|im_start|>" in template and "think>" not in template else "think-tags"
-            )
+            chosen = learnt or Format.read(format_of_template(tokenizer.get_chat_template()))
         system = record.get("system") if system is None else system
         chat = cls(folder, tokenizer, chosen, system, prompt or record.get("prompt", QUESTION))
         if reason := chat._misfit(learnt, training):
