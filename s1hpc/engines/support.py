@@ -14,11 +14,19 @@ from s1hpc.settings.shapes import shape_of
 
 LARGE_PARAMETERS = 5e9
 """Above this, `auto` does not spend GPU-hours on the slower engine."""
+UNMASKING_ARGUMENTS = ("worker_extension_cls", "enable_batch_sharded_sampling")
+"""The first would replace `VocabularyLimit`. With the second, its hook sees only one GPU's slice of the vocabulary."""
 
 
 def check_decoder(model: str, config: Config) -> None:
     if config.get("is_encoder_decoder"):
         raise UserError(f"{model} is an encoder-decoder ({config.get('model_type')}); use a decoder-only chat model")
+
+
+def check_vllm_arguments(arguments: Mapping[str, Any]) -> None:
+    for name in UNMASKING_ARGUMENTS:
+        if arguments.get(name):
+            raise UserError(f"with {name}, vLLM could write ids that the tokenizer lacks; remove that engine argument")
 
 
 def require_vllm_if_large(model: str, config: Config, setting: str, device: str | None) -> None:
@@ -47,6 +55,9 @@ def check_engine(
         return
     from transformers import AutoConfig
 
+    from s1hpc.engines.embedded import Limits
+
+    Limits.from_arguments(arguments)
     check_transformers(model, files.config, context)
     check_transformers(model, AutoConfig.from_pretrained(folder).to_dict(), context)  # Now with the class's defaults.
 

@@ -11,6 +11,7 @@ import torch
 
 from s1hpc.engines.architectures import tensor_parallelism
 from s1hpc.engines.base import Output, Request, room
+from s1hpc.engines.support import check_vllm_arguments
 from s1hpc.errors import UserError, WorkError
 
 # vLLM reads some variables as it is imported, so it is imported only once they are set. The user's own values win.
@@ -31,17 +32,12 @@ ENVIRONMENT = {
 # By default the CPU build compiles for minutes, takes most of the RAM, and reuses prefixes in blocks of 128.
 CPU_ARGUMENTS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**31, "block_size": 32}
 
-# The first replaces `VocabularyLimit`. With the second, its hook sees only one GPU's slice of the vocabulary.
-UNMASKING_ARGUMENTS = ("worker_extension_cls", "enable_batch_sharded_sampling")
-
 
 class VllmEngine:
     def __init__(
         self, folder: Path, device: str, dtype: str, context: int, vocabulary: int, arguments: Mapping[str, Any]
     ) -> None:
-        for name in UNMASKING_ARGUMENTS:
-            if arguments.get(name):
-                raise UserError(f"with {name}, vLLM could write ids that the tokenizer lacks; remove that argument")
+        check_vllm_arguments(arguments)
         for name, value in ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         from vllm import EngineArgs, LLMEngine
@@ -65,9 +61,9 @@ class VllmEngine:
             "generation_config": "vllm",
             "disable_log_stats": True,
             "use_tqdm_on_load": False,
-            "worker_extension_cls": f"{__name__}.{VocabularyLimit.__name__}",
             **(CPU_ARGUMENTS if device == "cpu" else {}),
             **arguments,
+            "worker_extension_cls": f"{__name__}.{VocabularyLimit.__name__}",
         }
         try:
             # The context sets the batch limits: 1,024 sequences on an H100, where the default context gets 128.

@@ -34,6 +34,8 @@ def lacks_vllm(plan: Plan, model: StepModel) -> bool:
 
 def check_model(plan: Plan, step: Step) -> None:
     model = plan.models[step.name]
+    if model.decoding:
+        support.check_vllm_arguments(model.decoding.engine_arguments)
     if model.files is None:
         if Path(model.name).is_dir():
             raise UserError(f"{model.name} has no readable config.json; name a folder from `save_pretrained`")

@@ -135,6 +135,8 @@ def test_a_trained_model_needs_no_base(tiny_model):
         (LLAMA_8B, {"eval.context": 200000}, "more than the 131072 positions"),
         (LLAMA_8B | {"model_type": "cohere"}, {"eval.engine": "transformers"}, "its architecture is cohere"),
         (LLAMA_8B | {"model_type": "cohere"}, {"cluster.device": "cpu"}, "pip install"),
+        (LLAMA_8B, {"eval.engine_arguments.worker_extension_cls": "mine.Mixin"}, "with worker_extension_cls, vLLM"),
+        (LLAMA_8B, {"eval.engine_arguments.enable_batch_sharded_sampling": True}, "ids that the tokenizer lacks"),
         ({"model_type": "t5", "is_encoder_decoder": True}, {"eval.engine": "vllm"}, "is an encoder-decoder"),
         ({"model_type": "mamba"}, {"eval.engine": "vllm"}, "does not tell its size; set eval.resources.gpus_per_node"),
         (
@@ -252,6 +254,13 @@ def test_the_cpu_step_before_an_evaluation_tries_the_engine(tiny_model):
     job = {"model": changed_copy(tiny_model, model_type="cohere"), "eval": {"benchmarks": quiz}}
     with pytest.raises(UserError, match="its architecture is cohere"):
         do_steps("run", job, until="prompts-base", preflight=True)
+
+
+def test_the_cpu_step_before_an_evaluation_tries_the_engine_arguments(tiny_model):
+    quiz = write_rows(Path.cwd() / "quiz.jsonl", [{"question": "1+1", "answer": "2"}])
+    section = {"benchmarks": quiz, "engine": "transformers", "engine_arguments": {"max_num_seqs": 8}}
+    with pytest.raises(UserError, match="engine argument max_num_seqs: unknown"):
+        do_steps("run", {"model": str(tiny_model), "eval": section}, until="prompts-base", preflight=True)
 
 
 @pytest.mark.parametrize("role", ["solvers", "teacher"])
