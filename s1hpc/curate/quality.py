@@ -8,9 +8,8 @@ from pathlib import Path
 from s1hpc.curate.lengths import TokenCounter
 from s1hpc.data.rows import Trace
 from s1hpc.settings.job import Job
-from s1hpc.settings.model_files import find_model, positions
+from s1hpc.settings.model_files import find_model, positions, read_config
 from s1hpc.settings.train import Train
-from s1hpc.store.files import read_json
 from s1hpc.thinking.chat import QUESTION, RECORD, Chat
 
 MARKER_TOKENS = 128
@@ -96,5 +95,5 @@ class Quality:
 def _template_source(model: Path) -> str:
     """All in the model's folder that can add text to a sample."""
     config, files = model / "tokenizer_config.json", [model / "chat_template.jinja", model / RECORD]
-    inline = read_json(config).get("chat_template", "") if config.is_file() else ""
+    inline = read_config(config).get("chat_template", "") if config.is_file() else ""
     return str(inline) + "".join(file.read_text("utf-8") for file in files if file.is_file())

@@ -1,6 +1,5 @@
 """vLLM's `LLMEngine`, driven a step at a time."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import fields
@@ -13,6 +12,7 @@ from s1hpc.engines.architectures import tensor_parallelism
 from s1hpc.engines.base import Output, Request, room
 from s1hpc.engines.support import check_vllm_arguments
 from s1hpc.errors import UserError, WorkError
+from s1hpc.settings.model_files import read_config
 
 # vLLM reads some variables as it is imported, so it is imported only once they are set. The user's own values win.
 ENVIRONMENT = {
@@ -53,7 +53,7 @@ class VllmEngine:
             "model": str(folder),
             "dtype": dtype,
             "max_model_len": context,
-            "tensor_parallel_size": tensor_parallelism(json.loads((folder / "config.json").read_bytes()), gpus),
+            "tensor_parallel_size": tensor_parallelism(read_config(folder / "config.json"), gpus),
             "enable_prefix_caching": True,
             # A trunk is continued and forked anywhere. By default, sliding-window layers cache only a prompt's end.
             "prefix_cache_retention_interval": None,

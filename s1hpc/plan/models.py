@@ -8,7 +8,7 @@ from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval
 from s1hpc.settings.files import shipped
 from s1hpc.settings.job import Job
-from s1hpc.settings.model_files import ModelFiles, format_of_template, positions
+from s1hpc.settings.model_files import ModelFiles, format_of_template, positions, read_config
 from s1hpc.settings.shapes import Shape, shape_of
 from s1hpc.settings.subjects import subjects
 from s1hpc.store.files import read_json
@@ -86,7 +86,7 @@ def _own_format(folder: Path) -> str:
         return same[0] if same else str(folder / RECORD)
     if (folder / "chat_template.jinja").is_file():
         return format_of_template((folder / "chat_template.jinja").read_text("utf-8"))
-    template = read_json(folder / "tokenizer_config.json")["chat_template"]
+    template = read_config(folder / "tokenizer_config.json")["chat_template"]
     if isinstance(template, list):
         template = {each["name"]: each["template"] for each in template}["default"]
     return format_of_template(template)

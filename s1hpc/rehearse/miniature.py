@@ -10,9 +10,10 @@ from s1hpc.errors import WorkError
 from s1hpc.plan.capacity import TYPICAL_TOKENS
 from s1hpc.rehearse.checklist import RANDOM_WEIGHTS, Checklist, disk_shortage
 from s1hpc.settings.job import Job
+from s1hpc.settings.model_files import read_config, write_config
 from s1hpc.settings.shapes import OTHER_NAMES
 from s1hpc.settings.sources import Source
-from s1hpc.store.files import bytes_in_words, read_json, write_json, write_lines
+from s1hpc.store.files import bytes_in_words, write_lines
 from s1hpc.store.task import Task
 from s1hpc.thinking.chat import Chat
 from s1hpc.train.samples import settings_and_chat, tokenize
@@ -82,8 +83,8 @@ def _write_random_model(source: Path, folder: Path, layers: int) -> int:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    config = with_fewer_layers(read_json(source / "config.json"), layers)
-    write_json(folder / "config.json", config)
+    config = with_fewer_layers(read_config(source / "config.json"), layers)
+    write_config(folder / "config.json", config)
     torch.manual_seed(0)
     small = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     model = AutoModelForCausalLM.from_config(small, dtype=torch.bfloat16, trust_remote_code=False)
@@ -96,7 +97,7 @@ def _write_random_model(source: Path, folder: Path, layers: int) -> int:
         for path in source.glob(pattern):
             if path.is_file():
                 shutil.copyfile(path, folder / path.name)
-    write_json(folder / "config.json", config)
+    write_config(folder / "config.json", config)
     return parameters
 
 

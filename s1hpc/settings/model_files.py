@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.settings.files import PACKAGE, read_yaml
+from s1hpc.store.files import write_text
 
 Config = Mapping[str, Any]
 
@@ -53,6 +54,16 @@ def hub_cache(profile_env: Mapping[str, str | int]) -> Path:
     return Path(os.path.expandvars(folder)).expanduser()
 
 
+def read_config(path: Path) -> Any:
+    """One of a model's JSON files. Not with orjson, which refuses the `Infinity` in the configs of Mamba's hybrids."""
+    return json.loads(path.read_bytes())
+
+
+def write_config(path: Path, config: Config) -> None:
+    """Not with orjson, which would write `Infinity` as null."""
+    write_text(path, json.dumps(config, indent=2) + "\n")
+
+
 def text_config(config: Config) -> Config:
     """The settings of the decoder, over those of the whole model."""
     for name in TEXT_SECTIONS:
@@ -81,8 +92,7 @@ def _shipped_models() -> dict[str, Any]:
 
 def _read_folder(folder: Path) -> ModelFiles | None:
     try:
-        # Not orjson, which refuses the `Infinity` in the configs of Mamba's hybrids.
-        config = json.loads((folder / "config.json").read_bytes())
+        config = read_config(folder / "config.json")
     except (OSError, ValueError):
         return None
     return ModelFiles(config=config, folder=folder) if isinstance(config, dict) else None

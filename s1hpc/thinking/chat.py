@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from s1hpc.data.hub import TOKENIZER_FILES
 from s1hpc.errors import UserError
-from s1hpc.settings.model_files import format_of_template
+from s1hpc.settings.model_files import Config, format_of_template, positions, read_config
 from s1hpc.store.files import read_json, token, write_json
 from s1hpc.thinking.formats import Format
 
@@ -96,16 +96,14 @@ class Chat:
         missing = [text for text in self.format.needs_tokens if len(self.encode(text)) > 1]
         return f"its tokenizer has no token {missing[0]}" if missing else None
 
-    def _config(self, name: str) -> dict[str, Any]:
-        config: dict[str, Any] = read_json(self.folder / name) if (self.folder / name).is_file() else {}
-        return config | config.get("text_config", {})  # type: ignore[no-any-return]
+    def _config(self, name: str) -> Config:
+        path = self.folder / name
+        return read_config(path) if path.is_file() else {}
 
     @cached_property
     def context(self) -> int:
         """The model's positions."""
-        config = self._config("config.json")
-        positions = config.get("max_position_embeddings") or config.get("n_positions")
-        return int(positions or self.tokenizer.model_max_length)
+        return positions(self._config("config.json")) or int(self.tokenizer.model_max_length)
 
     @cached_property
     def end_of_turn(self) -> str:

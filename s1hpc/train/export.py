@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from s1hpc.errors import WorkError
-from s1hpc.store.files import read_json, write_json
+from s1hpc.settings.model_files import read_config, write_config
+from s1hpc.store.files import write_json
 from s1hpc.train.ranks import Ranks
 
 FILE_BYTES = 4 * 10**9
@@ -56,16 +57,16 @@ def _write_verified(weights: dict[str, Tensor], path: Path) -> None:
 
 def write_configs(base: Path, folder: Path, end_of_turn: int) -> None:
     """The base model's files, edited as text so that any version of transformers that read them still can."""
-    config = read_json(base / "config.json")
-    write_json(folder / "config.json", config | {"dtype": "bfloat16", "torch_dtype": "bfloat16"})
+    config = read_config(base / "config.json")
+    write_config(folder / "config.json", config | {"dtype": "bfloat16", "torch_dtype": "bfloat16"})
     generation = {name: config[name] for name in ("bos_token_id", "eos_token_id") if name in config}
     if (base / "generation_config.json").exists():
-        generation |= read_json(base / "generation_config.json")
+        generation |= read_config(base / "generation_config.json")
     generation.pop("_from_model_config", None)
     ends = generation.get("eos_token_id") or []
     if end_of_turn not in (ends := ends if isinstance(ends, list) else [ends]):
         generation["eos_token_id"] = [end_of_turn, *ends]
-    write_json(folder / "generation_config.json", generation)
+    write_config(folder / "generation_config.json", generation)
 
 
 def model_card(base: str, facts: Mapping[str, object]) -> str:
