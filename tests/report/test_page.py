@@ -76,6 +76,16 @@ def test_the_grid_opens_the_right_transcript(visit, tmp_path):
     expect(page.locator("dialog")).to_be_hidden()
 
 
+def test_a_wait_that_starts_a_paragraph_is_flagged_on_its_own_line(visit, tmp_path):
+    trunk = "So.\n\nWait, yes."
+    write = scripted(lambda *place: reply(place[-1], "1", shared=len(trunk)), trunk=trunk, waits=[(3, 9)])
+    api.report(fake_run(tmp_path / "run", models={"base": ["wait1"]}, write=write).path, out=tmp_path)
+    page = visit(tmp_path)
+    square(page, 0, "wait1").click()
+    assert page.locator(".thinking .wait").text_content() == "Wait"
+    assert page.locator(".thinking").text_content() == trunk
+
+
 def test_hostile_text_stays_text_and_missing_work_shows_as_missing(visit, tmp_path):
     problems = [replace(one, id=HOSTILE, question=HOSTILE + LINKS) for one in sums(HOSTILE, 2)]
     write = scripted(lambda model, problem, sample, setting: reply(setting, None, tail=HOSTILE))

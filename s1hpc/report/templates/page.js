@@ -71,7 +71,9 @@ function thinking(record, { reply, loop }) {
   const advance = (to) => {
     nodes.push(prose(record, characters.slice(from, to).join(""), loop !== null && from >= loop ? "looping" : ""));
   };
-  for (const [start, end, kind] of marks.sort((a, b) => a[0] - b[0])) {
+  for (let [start, end, kind] of marks.sort((a, b) => a[0] - b[0])) {
+    // Where a Wait starts a paragraph, its flag would otherwise begin on the line before.
+    while (start < end - 1 && characters[start] === "\n") start++;
     advance(start);
     const label = kind === "loop" ? "repeats from here" : characters.slice(start, end).join("") || "end refused";
     nodes.push(element("mark", `flag ${kind}`, label));
