@@ -110,7 +110,8 @@ class Comparison:
     def _equations(self, gold: Value, answer: Value) -> bool | None:
         if not gold.name:
             # "m + n = 73" states 73, but "2x = 10" and "x + y = 0" do not state their right sides.
-            solved = is_name(answer.name) or not re.search("[a-zA-Z]", answer.name)
+            has_unknown = re.search("[a-zA-Z]", re.sub(r"\\(?:cdot|frac|sqrt)", "", answer.name))
+            solved = is_name(answer.name) or not has_unknown
             stated = solved or (bool(number(answer.text)) and not re.search(r"\d", answer.name))
             result = self._values(gold, answer)
             return result if stated else result and None
