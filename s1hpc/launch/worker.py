@@ -135,8 +135,12 @@ class Worker:
         tries = [a for a in self.run.attempts(step) if (a.job, a.shard, a.rank) == (attempt.job, attempt.shard, 0)]
         if step.online or len(tries) < FRUITLESS_ATTEMPTS:
             return False
-        first, stored = tries[-FRUITLESS_ATTEMPTS], self.run.cache(self.job.share).rglob("*.jsonl")
-        return attempt.done <= first.done and not any(file.stat().st_mtime > first.started for file in stored)
+        first = tries[-FRUITLESS_ATTEMPTS]
+        # Files are dated by the file server's clock. An attempt's own file shows how far that is from ours.
+        server_ahead = first.file_in(self.run.attempts_folder(step)).stat().st_mtime - first.updated
+        journals = self.run.cache(self.job.share).rglob("*.jsonl")
+        stored_since = any(journal.stat().st_mtime > first.started + server_ahead for journal in journals)
+        return attempt.done <= first.done and not stored_since
 
 
 class _Progress:

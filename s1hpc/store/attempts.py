@@ -45,9 +45,12 @@ class Attempt:
     def gpu_hours(self) -> float:
         return 0.0 if self.rank else self.gpus * (self.updated - self.started) / 3600
 
+    def file_in(self, folder: Path) -> Path:
+        return folder / f"{self.shard}.{self.rank}.{self.started}.json"
+
     def save(self, folder: Path) -> None:
         self.updated = time.time()
-        path = folder / f"{self.shard}.{self.rank}.{self.started}.json"
+        path = self.file_in(folder)
         try:
             with replacing(path) as temporary:
                 temporary.write_bytes(json_line(self))

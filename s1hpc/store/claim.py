@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,12 @@ def alive(host: str, pid: int, last_beat: float) -> bool:
         except PermissionError:
             pass
     return time.time() - last_beat < SILENCE_SECONDS
+
+
+def _beat(owner: Path) -> None:
+    """Date the file by this host's clock. `touch` would take the file server's, which may be minutes off."""
+    now = time.time()
+    os.utime(owner, (now, now))
 
 
 @contextmanager
@@ -64,6 +71,7 @@ def claim(path: Path, patience_seconds: float) -> Iterator[None]:
     deadline = time.monotonic() + patience_seconds
     try:
         write_json(mine / "owner", {"host": socket.gethostname(), "pid": os.getpid(), "name": mine.name})
+        _beat(mine / "owner")
         while not _move(mine, path):
             with suppress(FileNotFoundError):  # The holder has just let go.
                 owner = read_json(path / "owner")
@@ -76,9 +84,9 @@ def claim(path: Path, patience_seconds: float) -> Iterator[None]:
                         "wait for it, or end it, and try again"
                     )
             time.sleep(0.05)
-            (mine / "owner").touch()
+            _beat(mine / "owner")
         try:
-            with heartbeat((path / "owner").touch, SILENCE_SECONDS / 10):
+            with heartbeat(partial(_beat, path / "owner"), SILENCE_SECONDS / 10):
                 yield
         finally:
             path.rename(mine)

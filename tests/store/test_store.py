@@ -67,3 +67,14 @@ def test_a_newer_format_is_refused(tmp_path):
     write_json(tmp_path / "run.json", {"format": 99})
     with pytest.raises(UserError, match="upgrade s1hpc"):
         Run(tmp_path).record()
+
+
+@pytest.mark.parametrize("seconds", [120, -120])
+def test_a_claim_holds_when_the_clock_is_off_the_file_systems(tmp_path, monkeypatch, seconds):
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() + seconds)
+    monkeypatch.setattr("s1hpc.store.claim.SILENCE_SECONDS", 2)
+    with claim(tmp_path / "claim", 0):
+        with pytest.raises(UserError, match="is in use"), claim(tmp_path / "claim", 0.5):
+            pass
+        assert (tmp_path / "claim/owner").stat().st_mtime == pytest.approx(time.time(), abs=10)
