@@ -87,7 +87,7 @@ class Batches:
         self._ledger.report(f"sending a batch of {len(requests):,}")
         since = max((batch.created_at.timestamp() for batch in self._api.list(limit=1).data), default=0.0)
         settings = self._ledger.settings.model_dump(include={"model", "prices", "max_tokens"})
-        order = Order(token(), len(requests), since, self._ledger.task.run.name, settings)
+        order = Order(token(), len(requests), since, self._ledger.payer, settings)
         items: list[Any] = [{"custom_id": f"{order.name}-{each.key}", "params": each.params} for each in requests]
         write_json(self._path(order), order)
         try:

@@ -41,7 +41,8 @@ def ask(prompts: Sequence[Prompt], settings: Claude, task: Task) -> list[dict[st
 
 def spent(task: Task) -> float:
     """The dollars that this run has paid so far, in all of its steps."""
-    return float(sum(record["dollars"] for record in journal(task) if record["run"] == task.run.name))
+    payer = task.run.id
+    return float(sum(record["dollars"] for record in journal(task) if record["run"] == payer))
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def call_directly(api: anthropic.Anthropic, requests: Sequence[Request], ledger:
 
 
 def _call(api: anthropic.Anthropic, request: Request, ledger: Ledger) -> None:
-    settings, run = ledger.settings, ledger.task.run.name
+    settings, run = ledger.settings, ledger.payer
     try:
         entry = Entry.of(request.key, api.messages.create(**request.params), settings, run, batched=False)
     except (anthropic.BadRequestError, anthropic.ContentTooLargeError):

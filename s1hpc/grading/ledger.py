@@ -55,7 +55,7 @@ class Entry:
     max_tokens: int
     dollars: float
     run: str
-    """Who paid: neighbouring runs may share a cache."""
+    """The id of the run that paid: neighbouring runs may share a cache."""
 
     @classmethod
     def of(cls, key: str, message: Message, settings: Claude, run: str, batched: bool) -> Entry:
@@ -85,6 +85,7 @@ class Ledger:
     def __init__(self, requests: Iterable[Request], settings: Claude, task: Task) -> None:
         self.settings = settings
         self.task = task
+        self.payer = task.run.id
         self.folder = task.cache / "claude"
         self._requests = {request.key: request for request in requests}
         self._journal = journal(task)
@@ -108,7 +109,7 @@ class Ledger:
         self.read()
 
     def _count(self, entry: Entry) -> None:
-        if entry.run == self.task.run.name:
+        if entry.run == self.payer:
             self.spent += entry.dollars
         worth_asking_again = entry.ending == "max_tokens" and entry.max_tokens < self.settings.max_tokens
         known = self.entries.get(entry.key)

@@ -29,6 +29,11 @@ class Run:
     def exists(self) -> bool:
         return self._record.is_file()
 
+    @property
+    def id(self) -> str:
+        """Stays when the run is renamed. A run that has none yet was known by its name."""
+        return str(self._read().get("id", self.name)) if self.exists else self.name
+
     def record(self) -> dict[str, Any]:
         """What `run.json` holds."""
         current = self._read()
@@ -49,7 +54,8 @@ class Run:
     def editing(self) -> Iterator[dict[str, Any]]:
         """Change `run.json`, one process at a time."""
         with claim(self.path / ".editing", 2 * SILENCE_SECONDS):
-            record = self._read() if self.exists else {"format": FORMAT, "revisions": {}, "steps": []}
+            record = self._read() if self.exists else {"format": FORMAT, "id": token(), "revisions": {}, "steps": []}
+            record.setdefault("id", self.name)
             yield record
             write_json(self._record, record)
 

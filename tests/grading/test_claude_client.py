@@ -19,6 +19,7 @@ from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.grading import batches
 from s1hpc.grading.client import Prompt, ask, spent
 from s1hpc.settings.judge import Claude
+from s1hpc.store.files import write_json
 from s1hpc.store.run import Run
 from s1hpc.store.task import Task
 
@@ -386,6 +387,25 @@ def test_max_cost_holds_even_if_every_reply_is_as_long_as_it_may_be(server, task
         run(task, max_cost=max_cost, **way)
     assert max_cost - 0.045 < server.dollars <= max_cost
     finishes_and_paid_once(server, task, max_cost=None, **way)
+
+
+@pytest.mark.parametrize("has_id", [True, False], ids=["new", "recorded without an id"])
+def test_a_renamed_run_keeps_its_spending(server, task, has_id):
+    if has_id:
+        with task.run.editing():
+            pass
+    else:
+        write_json(task.run.path / "run.json", {"format": 1, "revisions": {}, "steps": []})
+    run(task, **BATCHED)
+    task.run.pin("any/edit", lambda: "of the record")
+    renamed = replace(task, run=Run(task.run.path.rename(task.folder / "renamed")))
+    assert spent(renamed) == pytest.approx(server.dollars)
+    with pytest.raises(UserError, match="this run has spent"):
+        run(renamed, ["new"], max_cost=server.dollars)
+
+    with task.run.editing():  # Another run takes the old name.
+        pass
+    assert spent(task) == 0
 
 
 def test_a_tight_budget_is_met_in_several_batches(server, task):
