@@ -12,7 +12,7 @@ from typing import Literal
 from s1hpc.launch import slurm
 from s1hpc.launch.logs import job_log, tail
 from s1hpc.launch.submissions import PACKAGE
-from s1hpc.launch.survey import RELAY_DIED, SlurmJob, Survey, survey
+from s1hpc.launch.survey import RELAY_DIED, RUN_MOVED, SlurmJob, Survey, survey
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Result, Step
@@ -183,6 +183,8 @@ def _ending(
     failed = min((attempt for attempt in ranks.values() if attempt.error), key=lambda a: a.updated, default=None)
     last = failed or (tries[-1] if tries else None)
     log = run.path / last.log if last and last.log else job_log(run, step.name, job.id) if job and job.id else None
+    if job and job.reason == RUN_MOVED:
+        return "failed", "the run was moved while this was queued, and its job will not find it; submit it again", None
     if job and job.state in SLURM_CAUSES:
         return "failed", SLURM_CAUSES[job.state].format(stage=step.stage), log
     if failed:

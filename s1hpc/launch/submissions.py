@@ -5,10 +5,12 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from s1hpc.store.claim import is_elsewhere
 from s1hpc.store.files import digest, fingerprint, read_json, token, write_json, write_text
 from s1hpc.store.run import Run
 
@@ -27,6 +29,16 @@ class Batch:
     """The shards of each task."""
     relayed: bool
     """Whether the job is only a held placeholder, while a process on the login node does the work."""
+
+
+class Place(Enum):
+    """Where a submission lies now. Its jobs know only the path at which it was made."""
+
+    AS_SUBMITTED = auto()
+    COPIED = auto()
+    """The jobs work on the original, and are not this run's."""
+    MOVED = auto()
+    """The jobs are this run's, but will not find it."""
 
 
 class Submission:
@@ -58,6 +70,19 @@ class Submission:
     def time(self) -> float:
         return float(self.content["time"])
 
+    @cached_property
+    def place(self) -> Place:
+        original = self.content.get("folder")
+        if not is_elsewhere(original, self.folder):
+            return Place.AS_SUBMITTED
+        try:
+            Path(original or "", self.manifest.name).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return Place.MOVED
+        except OSError:  # It may be there, in a folder of another user's.
+            pass
+        return Place.COPIED
+
     @property
     def batches(self) -> list[Batch]:
         return [Batch(**batch) for batch in self.content["batches"]]
@@ -70,7 +95,8 @@ class Submission:
     def write(self, run: Run, batches: list[Batch]) -> None:
         self.folder.mkdir(parents=True)
         self.code.symlink_to(os.path.relpath(_snapshot(run.submissions), self.folder))
-        write_json(self.manifest, {"time": time.time(), "record": run.record(), "batches": batches})
+        content = {"time": time.time(), "folder": str(self.folder), "record": run.record(), "batches": batches}
+        write_json(self.manifest, content)
 
     def relay_claim(self, batch: Batch) -> Path:
         return self.folder / f".relay-{batch.step}"

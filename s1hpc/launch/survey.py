@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from s1hpc.errors import WorkError
 from s1hpc.launch import slurm
-from s1hpc.launch.submissions import Submission
+from s1hpc.launch.submissions import Place, Submission
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import holder
 from s1hpc.store.run import Run
@@ -14,6 +14,7 @@ from s1hpc.store.steps import Step
 
 ENDING_SECONDS = 120
 RELAY_DIED = "RelayDied"
+RUN_MOVED = "RunMoved"
 NEVER_SATISFIED = "DependencyNeverSatisfied"
 
 
@@ -39,7 +40,7 @@ class SlurmJob:
     @property
     def promising(self) -> bool:
         """Whether it may still do its work."""
-        return self.live and self.reason not in (NEVER_SATISFIED, RELAY_DIED)
+        return self.live and self.reason not in (NEVER_SATISFIED, RELAY_DIED, RUN_MOVED)
 
 
 @dataclass
@@ -86,7 +87,8 @@ def survey(run: Run, queues: dict[frozenset[int], list[slurm.Row]] | None = None
     """
     if not run.exists:
         return Survey()
-    steps, submissions = run.steps(), Submission.of(run)
+    steps = run.steps()
+    submissions = [submission for submission in Submission.of(run) if submission.place is not Place.COPIED]
     found = Survey(attempts={step.key: run.attempts(step) for step in steps})
     rows: list[slurm.Row] = []
     by_hand = [(step, attempt) for step in steps for attempt in found.attempts[step.key] if attempt.by_hand]
@@ -127,6 +129,8 @@ def _submitted(submissions: list[Submission], rows: list[slurm.Row]) -> Iterable
                     job = replace(job, state=row.state, reason=NEVER_SATISFIED if hopeless else row.reason)
                 if batch.relayed and job.reason == "JobHeldUser":
                     job = replace(job, reason="OnLoginNode" if holder(submission.relay_claim(batch)) else RELAY_DIED)
+                if job.live and submission.place is Place.MOVED:
+                    job = replace(job, reason=RUN_MOVED)
                 if job.live and not job.promising:
                     doomed.add(job.key)
                 yield job

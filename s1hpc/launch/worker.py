@@ -82,6 +82,7 @@ class Worker:
         restarts = os.environ.get("SLURM_RESTART_COUNT", 0)
         start = os.environ.get(environment.START) or f"{self.slurm_job or os.getpid()}.{restarts}"
         attempt = Attempt(shard, step.shards, start, self.rank, job=self.slurm_job, log=os.environ.get(environment.LOG))
+        attempt.run_path = str(self.run.path)
         attempt.by_hand = self.by_hand and self.slurm_job is not None
         if self.by_hand:
             attempt.log = slurm.output_file(self.slurm_job) if self.slurm_job and not self.rank else None

@@ -24,6 +24,8 @@ class Attempt:
     """The scheduler's id, if there is a scheduler."""
     by_hand: bool = False
     """Whether the job is a script of the user's, of which no submission knows."""
+    run_path: str | None = None
+    """Where the run lay. In a copy of the run, the attempt's process and job are not the copy's."""
     log: str | None = None
     """Relative to the run, unless it lies elsewhere."""
     state: Literal["running", "done", "failed", "stopped"] = "running"

@@ -30,6 +30,16 @@ def alive(host: str, pid: int, last_beat: float) -> bool:
     return time.time() - last_beat < SILENCE_SECONDS
 
 
+def is_elsewhere(recorded: str | None, here: Path) -> bool:
+    """Whether a file that was written for the `recorded` path has been copied or moved to `here`."""
+    if recorded is None or recorded == str(here):
+        return False
+    try:
+        return not here.samefile(recorded)  # Hosts may mount one folder under different paths.
+    except OSError:
+        return True
+
+
 def _beat(owner: Path) -> None:
     """Date the file by this host's clock. `touch` would take the file server's, which may be minutes off."""
     now = time.time()
@@ -59,6 +69,8 @@ def holder(path: Path) -> dict[str, Any] | None:
     """The `host` and `pid` of the live process that holds a claim, if any does."""
     with suppress(FileNotFoundError):
         owner: dict[str, Any] = read_json(path / "owner")
+        if is_elsewhere(owner.get("folder"), path.parent):  # A copy of a claim binds nobody.
+            return None
         if alive(owner["host"], owner["pid"], (path / "owner").stat().st_mtime):
             return owner
     return None
@@ -70,7 +82,8 @@ def claim(path: Path, patience_seconds: float) -> Iterator[None]:
     mine = path.with_name(f"{path.name}.{token()}")
     deadline = time.monotonic() + patience_seconds
     try:
-        write_json(mine / "owner", {"host": socket.gethostname(), "pid": os.getpid(), "name": mine.name})
+        me = {"host": socket.gethostname(), "pid": os.getpid(), "name": mine.name, "folder": str(path.parent.resolve())}
+        write_json(mine / "owner", me)
         _beat(mine / "owner")
         while not _move(mine, path):
             with suppress(FileNotFoundError):  # The holder has just let go.

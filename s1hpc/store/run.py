@@ -8,7 +8,7 @@ from typing import Any
 
 from s1hpc.errors import UserError
 from s1hpc.store.attempts import Attempt
-from s1hpc.store.claim import SILENCE_SECONDS, claim, holder
+from s1hpc.store.claim import SILENCE_SECONDS, claim, holder, is_elsewhere
 from s1hpc.store.files import digest, read_json, replacing, token, write_json
 from s1hpc.store.steps import Result, Step
 
@@ -121,7 +121,12 @@ class Run:
         attempts = []
         for path in self.attempts_folder(step).glob("[0-9]*.json"):
             try:
-                attempts.append(Attempt(**read_json(path)))
+                attempt = Attempt(**read_json(path))
             except ValueError:  # These are not synced to disk, so a node's crash can leave one empty.
                 continue
+            if is_elsewhere(attempt.run_path, self.path):
+                attempt.by_hand = False
+                if attempt.state == "running":
+                    attempt.state = "stopped"
+            attempts.append(attempt)
         return sorted(attempts, key=lambda attempt: attempt.started)

@@ -188,3 +188,27 @@ def test_another_user_can_follow_and_report_a_run(slurm, tiny_model):
     assert len(sh(*nobody, "export", run).splitlines()) == 2
     assert "cap2" in sh(*nobody, "report", run, "--out", out)
     assert "--out" in subprocess.run([*nobody, "report", run], capture_output=True, text=True).stderr
+
+
+def test_a_copy_of_a_queued_run_owns_no_jobs(slurm, tiny_model):
+    s1hpc("submit", "curate", "--job", curation(tiny_model), *HELD)
+    original = set(slurm.queue())
+    sh("cp", "-a", RUN, "copy")
+    assert {step["state"] for step in steps("copy").values()} == {"not started"}
+    assert "Nothing is queued" in s1hpc("cancel", "copy").stdout
+    s1hpc("submit", "curate", "--run", "copy", "--set", "curate.size=5", "--redo", *HELD)
+    assert len(slurm.queue()) == 10
+    s1hpc("cancel", "copy")
+    until(lambda: set(slurm.queue()) == original)
+
+
+def test_a_queued_run_that_was_moved_says_so_and_is_queued_again(slurm, tiny_model):
+    s1hpc("submit", "curate", "--job", curation(tiny_model), *HELD)
+    doomed = set(slurm.queue())
+    moved = RUN.rename("runs/moved")
+    assert "the run was moved" in steps(moved)["filter"]["cause"]
+    s1hpc("submit", "curate", "--run", moved)
+    until(lambda: not doomed & set(slurm.queue()))
+    release()
+    s1hpc("wait", moved)
+    assert not RUN.exists()

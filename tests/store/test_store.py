@@ -1,12 +1,15 @@
 import multiprocessing
 import os
+import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from s1hpc.errors import UserError
+from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import claim
 from s1hpc.store.files import Journal, read_json, read_lines, write_json, write_lines
 from s1hpc.store.run import Run
@@ -78,3 +81,15 @@ def test_a_claim_holds_when_the_clock_is_off_the_file_systems(tmp_path, monkeypa
         with pytest.raises(UserError, match="is in use"), claim(tmp_path / "claim", 0.5):
             pass
         assert (tmp_path / "claim/owner").stat().st_mtime == pytest.approx(time.time(), abs=10)
+
+
+def test_a_copy_of_a_run_has_neither_its_claim_nor_its_processes(tmp_path):
+    run, step = Run(tmp_path / "run"), SimpleNamespace(name="train", key="key")
+    Attempt(0, 1, job="7", by_hand=True, run_path=str(run.path)).save(run.attempts_folder(step))
+    with run.claim():
+        copy = Run(shutil.copytree(run.path, tmp_path / "copy"))
+        assert (run.claimant()["pid"], copy.claimant()) == (os.getpid(), None)
+        with copy.claim(0):
+            pass
+    assert [(each.running, each.by_hand) for each in run.attempts(step)] == [(True, True)]
+    assert [(each.running, each.by_hand) for each in copy.attempts(step)] == [(False, False)]
