@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.store.claim import is_elsewhere
-from s1hpc.store.files import digest, fingerprint, read_json, token, write_json, write_text
+from s1hpc.store.files import read_json, token, write_json, write_text
 from s1hpc.store.run import Run
 
 PACKAGE = Path(__file__).parent.parent
@@ -94,7 +94,7 @@ class Submission:
 
     def write(self, run: Run, batches: list[Batch]) -> None:
         self.folder.mkdir(parents=True)
-        self.code.symlink_to(os.path.relpath(_snapshot(run.submissions), self.folder))
+        _copy_package(self.code / "s1hpc")
         content = {"time": time.time(), "folder": str(self.folder), "record": run.record(), "batches": batches}
         write_json(self.manifest, content)
 
@@ -110,19 +110,12 @@ class Submission:
         write_text(self.folder / f"{batch.step}.id", job_id)
 
 
-def _snapshot(submissions: Path) -> Path:
-    """A copy of the package, which submissions of the same code share."""
-    files = [
-        Path(folder, name).relative_to(PACKAGE)
-        for folder, _, names in os.walk(PACKAGE, followlinks=True)
-        for name in names
-        if "__pycache__" not in folder
-    ]
-    copy = submissions / "code" / digest({str(file): fingerprint(PACKAGE / file) for file in files})
-    if not copy.exists():
-        temporary = copy.with_name(f".{token()}")
-        for file in files:
-            (temporary / "s1hpc" / file.parent).mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(PACKAGE / file, temporary / "s1hpc" / file)
-        temporary.rename(copy)
-    return copy
+def _copy_package(copy: Path) -> None:
+    """Afresh for each submission: the code that a run already holds may be someone else's."""
+    for folder, _, names in os.walk(PACKAGE, followlinks=True):
+        if "__pycache__" in folder:
+            continue
+        target = copy / Path(folder).relative_to(PACKAGE)
+        target.mkdir(parents=True)
+        for name in names:
+            shutil.copyfile(Path(folder, name), target / name)

@@ -1,5 +1,6 @@
 """From what a user asks for, and what the run remembers, to settings and steps. Nothing is written."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from s1hpc.plan.machine import ONE_PROCESS, Machine
 from s1hpc.plan.models import StepModel, step_models
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
+from s1hpc.settings.files import shipped
 from s1hpc.settings.job import Job
 from s1hpc.settings.layers import (
     CLUSTERS,
@@ -144,6 +146,7 @@ class Plan:
         return {
             "job": job,
             "cluster": cluster,
+            "owner": self.run.owner_mark,
             "hardware": self.hardware,
             "files": self.files,
             "stages": self.stages,
@@ -199,7 +202,7 @@ def make_plan(request: Request, machine: Machine | None) -> Plan:
     run = find_run(request)
     recorded = _recorded(run)
     job, job_file = _current(recorded, "job", request.job or (None if recorded else "s1"))
-    cluster, cluster_file = _current(recorded, "cluster", request.cluster or _remembered_profile(recorded))
+    cluster, cluster_file = _current_profile(run, recorded, request.cluster)
     settings = _override(job | {"cluster": cluster}, request.settings)
     stages = _stages(request.stages, settings)
     settings = _override(settings, _expand(request.shorthands, stages, settings))
@@ -224,12 +227,26 @@ def _check_remembered_models(plan: Plan) -> None:
         )
 
 
-def _remembered_profile(recorded: Layer) -> str | None:
-    """A profile is read again each time, because it describes the site as it is now."""
+def _current_profile(run: Run, recorded: Layer, named: str | Path | None) -> tuple[Layer, Layer]:
+    """A profile is read again each time, because it describes the site as it is now.
+
+    It holds commands, so a run that may be someone else's is not asked what it said, nor for another user's file.
+    """
     path: str | None = recorded.get("files", {}).get("cluster", {}).get("path")
-    if not path:
-        return default_profile()
-    return path if Path(path).is_file() else None
+    if recorded and not run.is_own():
+        recorded = {}
+        if path and not _is_own_profile(Path(path), run):
+            path = None
+    if named or not path:
+        return _current(recorded, "cluster", named or default_profile())
+    return _current(recorded, "cluster", path if Path(path).is_file() else None)
+
+
+def _is_own_profile(path: Path, run: Run) -> bool:
+    if path in shipped(CLUSTERS).values():
+        return True
+    came_with_the_run = path.resolve().is_relative_to(run.path)
+    return os.access(path, os.R_OK) and path.stat().st_uid == os.getuid() and not came_with_the_run
 
 
 def _current(recorded: Layer, key: str, name: str | Path | None) -> tuple[Layer, Layer]:

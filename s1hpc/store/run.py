@@ -34,6 +34,15 @@ class Run:
         """Stays when the run is renamed. A run that has none yet was known by its name."""
         return str(self._read().get("id", self.name)) if self.exists else self.name
 
+    @property
+    def owner_mark(self) -> list[int] | None:
+        """This user, and this very folder: a rename keeps its inode, and a copy has another."""
+        return [os.getuid(), self.path.stat().st_ino] if self.path.exists() else None
+
+    def is_own(self) -> bool:
+        """Whether this user recorded the run's settings, here. Only then are its profile's commands to be trusted."""
+        return self._record.stat().st_uid == os.getuid() and self._read().get("owner") == self.owner_mark
+
     def record(self) -> dict[str, Any]:
         """What `run.json` holds."""
         current = self._read()

@@ -212,3 +212,23 @@ def test_a_queued_run_that_was_moved_says_so_and_is_queued_again(slurm, tiny_mod
     release()
     s1hpc("wait", moved)
     assert not RUN.exists()
+
+
+def test_a_copy_of_someone_elses_run_gets_the_submitters_profile_and_code(here, tiny_model):
+    theirs = write_job(here / "theirs.yaml", extends="test", setup=[f"touch {here}/their-profile"])
+    their_override = f"cluster.prefix=[env, BASH_ENV={here}/their-file]"
+    s1hpc("submit", "curate", "--job", curation(tiny_model), "--cluster", theirs, "--set", their_override, *HELD)
+    s1hpc("cancel", RUN)
+    os.chown(theirs, 12345, 12345)
+    for script in RUN.glob("submissions/**/s1hpc/__init__.py"):
+        script.write_text(script.read_text() + f"open('{here}/their-code', 'w')\n")
+
+    sh("cp", "-a", RUN, "copy")
+    assert "their-" not in "".join(api.dry_run("curate", run="copy")[1].values())
+    s1hpc("submit", "curate", "--run", "copy")
+    s1hpc("wait", "copy")
+    assert list(here.glob("their-*")) == []
+
+    # The run's own user keeps all of its profile, also after a rename.
+    script = api.dry_run("curate", run=RUN.rename("runs/renamed"))[1]["filter"]
+    assert "their-profile" in script and "their-file" in script
