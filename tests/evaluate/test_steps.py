@@ -11,6 +11,7 @@ from claude_server import ClaudeServer
 from s1hpc.data.transcripts import read_transcripts, stored_grades
 from s1hpc.engines.base import Sampling
 from s1hpc.errors import Interrupted, UserError
+from s1hpc.launch.calling import call
 from s1hpc.store.files import read_json
 from s1hpc.store.run import Run
 from s1hpc.store.task import Task
@@ -61,8 +62,9 @@ def evaluate(tmp_path, model, engines):
     rows = [{"question": f"What is {n}+2?", "answer": str(n + 2)} for n in (1, 2, 3, 1)]
     section = {"benchmarks": write_rows(tmp_path / "sums.jsonl", rows), "caps": [0, 8], "max_answer": 20}
 
-    def evaluate(run="run", until="eval-base", task=None, **changes):
-        return do_steps(tmp_path / run, {"model": str(model), "eval": section | changes}, until, **task or {})
+    def evaluate(run="run", until="eval-base", task=None, job=None, **changes):
+        settings = {"model": str(model), "eval": section | changes} | (job or {})
+        return do_steps(tmp_path / run, settings, until, **task or {})
 
     return evaluate
 
@@ -119,6 +121,56 @@ def test_a_changed_model_never_gets_stored_results(evaluate, engines, model):
     (model / "model.safetensors").write_text("new")
     evaluate()
     assert engines[1].decoded == engines[0].decoded
+
+
+@pytest.mark.parametrize("change", [{"temperature": 0.5}, {"top_p": 0.5}, {"top_k": 5}, {"seed": 1}])
+def test_other_sampling_never_gets_stored_results(evaluate, engines, change):
+    evaluate(temperature=1)
+    evaluate(**{"temperature": 1} | change)
+    first, second = engines
+    assert len(second.requests) == len(first.requests)
+
+
+def test_the_sampling_settings_reach_the_engine(evaluate, engines):
+    evaluate(temperature=0.7, top_p=0.9, top_k=5)
+    [engine] = engines
+    assert {request.sampling for request in engine.requests} == {Sampling(temperature=0.7, top_p=0.9, top_k=5)}
+
+
+def test_the_seed_of_the_evaluation_overrides_that_of_the_job(evaluate, engines):
+    evaluate("job", job={"seed": 7}, temperature=1)
+    evaluate("same", job={"seed": 1}, temperature=1, seed=7)
+    evaluate("other", job={"seed": 7}, temperature=1, seed=0)
+    of_job, same, other = ({request.seed for request in engine.requests} for engine in engines)
+    assert same == of_job
+    assert other.isdisjoint(of_job)
+
+
+def test_a_retrained_model_never_gets_stored_results(evaluate, engines, model, tmp_path, monkeypatch):
+    def export_the_base(job, task):
+        shutil.copytree(model, task.folder / "model")
+
+    def list_no_questions(job, task):
+        (task.folder / "questions.jsonl").touch()
+
+    stand_ins = {"tokenize": list_no_questions, "train": export_the_base}
+    monkeypatch.setattr("support.call", lambda step, job, task: call_or(stand_ins, step, job, task))
+    traces = write_rows(tmp_path / "traces.jsonl", [{"question": "1+1", "thinking": "2", "answer": "2"}])
+    job = {"train": {"data": traces}}
+    results = evaluate(until="eval-trained", job=job)
+    shutil.rmtree(results["train"].folder)
+    evaluate(until="eval-trained", job=job)
+    first, second = engines
+    assert second.decoded == first.decoded
+
+
+def call_or(stand_ins, step, job, task):
+    if step.name in stand_ins:
+        stand_ins[step.name](job, task)
+        for output in step.outputs:
+            (task.folder / output).touch()
+    else:
+        call(step, job, task)
 
 
 def test_an_interrupted_shard_resumes(evaluate, engines):
