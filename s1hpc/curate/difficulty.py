@@ -6,7 +6,7 @@ from s1hpc.curate.verdicts import grade
 from s1hpc.grading.extract import reference
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.job import Job
-from s1hpc.store.files import read_lines, write_lines
+from s1hpc.store.files import read_whole_lines, write_lines
 from s1hpc.store.task import Task
 
 ATTEMPTS = "attempts.jsonl"
@@ -41,7 +41,8 @@ def solve(job: Job, task: Task, number: int) -> None:
 def judge_attempts(job: Job, task: Task, number: int) -> None:
     assert job.curate
     rows = open_rows(task, job.curate)
-    attempts = {one["id"]: one for path in task.inputs[f"solve{number}"].parts(ATTEMPTS) for one in read_lines(path)}
+    files = task.inputs[f"solve{number}"].parts(ATTEMPTS)
+    attempts = {one["id"]: one for path in files for one in read_whole_lines(path)}
     verdicts = {id: "wrong" for id, attempt in attempts.items() if attempt["ended_by"] == "cap"}
     finished = [row for row in rows if row.id in attempts and row.id not in verdicts]
     graded = grade(finished, (attempts[row.id]["answer"] for row in finished), job, task)

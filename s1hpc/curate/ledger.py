@@ -9,12 +9,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
 from itertools import count, takewhile
 from operator import attrgetter
+from pathlib import Path
 from typing import BinaryIO
 
-import orjson
-
 from s1hpc.data.rows import Trace
-from s1hpc.store.files import json_line, read_lines, write_lines
+from s1hpc.store.files import json_line, parse_stored, read_whole_lines, write_lines
 from s1hpc.store.task import Task
 
 ROWS, TEXTS = "rows.jsonl", "texts.jsonl"
@@ -56,7 +55,7 @@ def store_rows(rows: Iterable[Row], task: Task) -> None:
 
 
 def written_rows(task: Task, step: str) -> Iterator[Row]:
-    return (Row(*values) for path in task.inputs[step].parts(ROWS) for values in read_lines(path))
+    return (Row(*values) for path in task.inputs[step].parts(ROWS) for values in read_whole_lines(path))
 
 
 def load_rows(task: Task) -> list[Row]:
@@ -82,6 +81,7 @@ def traces_of(rows: Iterable[Row], task: Task) -> Iterator[Trace]:
             step, shard, offset = row.place
             if (step, shard) not in files:
                 files[step, shard] = stack.enter_context(task.inputs[step].parts(TEXTS)[shard].open("rb"))
-            files[step, shard].seek(offset)
-            thinking, answer, solution = orjson.loads(files[step, shard].readline())
+            file = files[step, shard]
+            file.seek(offset)
+            thinking, answer, solution = parse_stored(file.readline(), Path(file.name))
             yield Trace(row.id, row.question, thinking, answer, solution, row.source, row.domain)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from s1hpc.data.rows import Problem
-from s1hpc.store.files import Journal, read_lines
+from s1hpc.store.files import Journal, read_whole_lines
 
 Ending = Literal["model", "cap"]
 Verdict = Literal["correct", "wrong", "undecided"]
@@ -75,9 +75,10 @@ def read_transcripts(result: Path) -> Iterator[Transcript]:
 
 def stored_problems(result: Path) -> list[Problem]:
     """What step `benchmarks` stored."""
-    return [Problem(**{**row, "choices": tuple(row["choices"])}) for row in read_lines(result / "problems.jsonl")]
+    rows = read_whole_lines(result / "problems.jsonl")
+    return [Problem(**{**row, "choices": tuple(row["choices"])}) for row in rows]
 
 
 def stored_grades(result: Path) -> Iterator[Grade]:
     """What step `grade` stored."""
-    return (Grade(**record) for record in read_lines(result / "grades.jsonl"))
+    return (Grade(**record) for record in read_whole_lines(result / "grades.jsonl"))

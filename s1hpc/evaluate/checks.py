@@ -12,7 +12,7 @@ from s1hpc.errors import UserError
 from s1hpc.grading.custom import load_grader
 from s1hpc.settings.job import Job
 from s1hpc.settings.subjects import Subject, subjects
-from s1hpc.store.files import read_lines, write_json, write_lines
+from s1hpc.store.files import read_whole_lines, write_json, write_lines
 from s1hpc.store.task import Task
 from s1hpc.thinking.chat import Chat
 from s1hpc.thinking.forcing import Rules
@@ -65,7 +65,7 @@ def check_prompts(job: Job, task: Task, model: str, forced: bool) -> None:
 
 def _overlap(problems: list[Problem], trained_on: Path) -> dict[str, list[int]]:
     protected = Protected([problem.stem for problem in problems])
-    leaked = {index for row in read_lines(trained_on) for index in protected.matches(row["question"])}
+    leaked = {index for row in read_whole_lines(trained_on) for index in protected.matches(row["question"])}
     overlap = defaultdict(list)
     for index in sorted(leaked):
         overlap[problems[index].benchmark].append(problems[index].position)

@@ -5,8 +5,10 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
+from s1hpc.data.rows import Problem
 from s1hpc.data.transcripts import stored_problems, transcript_journal
 from s1hpc.engines.base import Engine, Sampling
 from s1hpc.engines.opening import resolve_engine
@@ -14,23 +16,37 @@ from s1hpc.evaluate.checks import load_subject
 from s1hpc.evaluate.transcribe import transcribe
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
-from s1hpc.store.files import read_json, write_json
+from s1hpc.store.files import parse_stored, write_json
+from s1hpc.store.steps import seal
 from s1hpc.store.task import Task
 from s1hpc.thinking.decoder import Weights, decode_all, identity_of
 from s1hpc.thinking.forcing import Forced, Plain
 
 Place = tuple[str, int, int]
 """A benchmark, a problem's position in it, and a sample."""
+Missing = dict[str, dict[int, list[Place]]]
+"""By question and sample, the transcripts that a shard still owes."""
 
 
 def decode(job: Job, task: Task, model: str, settings: list[str]) -> None:
     section = job.eval
     assert section
-    missing, done = _missing(section, task)
-    if not missing:
+    # Dealing the problems out in turn gives each shard an equal part of each benchmark, and so an even expected cost.
+    problems = stored_problems(task.inputs["benchmarks"].folder)[task.shard :: task.shards]
+    written = _written(problems, task)
+    missing, done = _missing(section, problems, written)
+    files = set(written.values())
+    if missing:
+        files.add(_decode_missing(job, task, model, settings, missing, done))
+    else:
         _record(section, task, None)
-        return
+    seal(task.folder, task.shard, task.shards, files)
 
+
+def _decode_missing(job: Job, task: Task, model: str, settings: list[str], missing: Missing, done: int) -> Path:
+    """Returns the file that holds the new transcripts."""
+    section = job.eval
+    assert section
     subject, chat, rules = load_subject(job, task, model, weights=True)
     if subject.export:
         identity = f"{task.inputs['train'].id}/{subject.export}"
@@ -65,17 +81,25 @@ def decode(job: Job, task: Task, model: str, settings: list[str]) -> None:
                     journal.append(replace(transcript, benchmark=benchmark, problem=problem, sample=number))
         finally:
             _record(section, task, driver.engine)
+    return journal.own_file
 
 
-def _missing(settings: Eval, task: Task) -> tuple[dict[str, dict[int, list[Place]]], int]:
-    """By question and sample, the transcripts that this shard still owes; and how many samples it has finished.
+def _written(problems: list[Problem], task: Task) -> dict[Place, Path]:
+    """The transcripts of these problems that earlier attempts left, and the file of each."""
+    wanted = {(problem.benchmark, problem.position) for problem in problems}
+    written = {}
+    for file, record in transcript_journal(task.folder).with_files():
+        if (record["benchmark"], record["problem"]) in wanted:
+            written[record["benchmark"], record["problem"], record["sample"]] = file
+    return written
 
-    Dealing the problems out in turn gives each shard an equal part of each benchmark, and so an even expected cost.
+
+def _missing(settings: Eval, problems: list[Problem], written: dict[Place, Path]) -> tuple[Missing, int]:
+    """What this shard still owes, and how many samples it has finished.
+
     A repeated question is decoded once, and so are greedy samples, which are all alike.
     """
-    problems = stored_problems(task.inputs["benchmarks"].folder)[task.shard :: task.shards]
-    written = {(each["benchmark"], each["problem"], each["sample"]) for each in transcript_journal(task.folder)}
-    missing: dict[str, dict[int, list[Place]]] = defaultdict(lambda: defaultdict(list))
+    missing: Missing = defaultdict(lambda: defaultdict(list))
     for problem in problems:
         for sample in range(settings.samples):
             if (place := (problem.benchmark, problem.position, sample)) not in written:
@@ -88,7 +112,7 @@ def _record(settings: Eval, task: Task, engine: Engine | None) -> None:
     """What ran, and what it cost over the shard's attempts. Without an `engine`, all came from the store."""
     path, name = task.part("engine.json"), resolve_engine(settings.engine, task.device)
     record: dict[str, Any] = {"engine": name, "version": None, "dtype": settings.dtype, "parallelism": None}
-    record |= read_json(path) if path.is_file() else {"decoded": 0, "prefilled": 0}
+    record |= parse_stored(path.read_bytes(), path) if path.is_file() else {"decoded": 0, "prefilled": 0}
     if engine:
         record |= {"version": sys.modules[name].__version__, "dtype": engine.dtype, "parallelism": engine.parallelism}
         record["decoded"] += engine.decoded

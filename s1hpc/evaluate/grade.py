@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript, stored_problems
+from s1hpc.data.transcripts import Grade, Transcript, stored_problems, transcript_journal
+from s1hpc.errors import WorkError
 from s1hpc.grading.transcripts import cued_transcripts, grade_transcripts
 from s1hpc.settings.job import Job
 from s1hpc.settings.subjects import subjects
 from s1hpc.store.files import write_json, write_lines
+from s1hpc.store.steps import seal
 from s1hpc.store.task import Task
 
 
@@ -20,7 +22,7 @@ def grade(job: Job, task: Task) -> None:
     each = len(problems) * settings.samples
 
     def counted(model: str) -> Iterator[Transcript]:
-        for done, transcript in enumerate(_cued(task, model), models.index(model) * each):
+        for done, transcript in enumerate(_every_transcript(task, model, each), models.index(model) * each):
             task.check_stop()
             task.progress(done, len(models) * each, model)
             yield transcript
@@ -36,6 +38,22 @@ def grade(job: Job, task: Task) -> None:
     print(f"graded {len(grades):,} answers, {sum(grade.verdict == 'undecided' for grade in grades):,} undecided")
     write_json(task.folder / "cost.json", {"dollars": dollars})
     write_lines(task.folder / "grades.jsonl", grades)
+    seal(task.folder, task.shard, task.shards, [task.folder / "grades.jsonl"])
+
+
+def _every_transcript(task: Task, model: str, expected: int) -> Iterator[Transcript]:
+    """Reading them all also finds the damage that a file's size and date do not show."""
+    found = 0
+    for transcript in _cued(task, model):
+        found += 1
+        yield transcript
+    if found < expected:
+        result = task.inputs[f"eval-{model}"]
+        result.reopen()
+        raise WorkError(
+            f"{transcript_journal(result.folder).folder} is damaged: it holds {found:,} of {expected:,} transcripts; "
+            "the same command makes the others again"
+        )
 
 
 def _cued(task: Task, model: str) -> Iterator[Transcript]:

@@ -12,14 +12,15 @@ from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract
 from s1hpc.grading.grader import Graded, Grader
 from s1hpc.settings.sources import Source
-from s1hpc.store.files import read_json
+from s1hpc.store.files import parse_stored
 
 _CALCULATION = re.compile(r"[\d)}](?:[-+*]|\\times|\\cdot|\\div)[\d(]")
 
 
 def cued_transcripts(result: Path, prompts: Path) -> Iterator[Transcript]:
     """The transcripts to grade: each answer that continues a cue has that cue in front."""
-    format = read_json(prompts / "format.json")
+    format_file = prompts / "format.json"
+    format = parse_stored(format_file.read_bytes(), format_file)
     if not format["close"]:  # Its answers are stored with their cue.
         yield from read_transcripts(result)
         return

@@ -10,6 +10,8 @@ from typing import Any, BinaryIO
 
 import orjson
 
+from s1hpc.errors import WorkError
+
 HASHED_BYTES = 64 << 20
 
 
@@ -84,24 +86,53 @@ def write_lines(path: Path, records: Iterable[object]) -> None:
         file.writelines(map(json_line, records))
 
 
+def parse_stored(content: bytes, path: Path) -> Any:
+    """JSON that a step wrote to `path`."""
+    try:
+        return orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        raise WorkError(f"{path} is damaged; restore it, or delete its step's folder and run again") from error
+
+
 def read_lines(path: Path) -> Iterator[Any]:
-    """Read JSON lines. A last line without its newline was cut off by a crash, and is left out."""
+    """Read JSON lines that may still be growing. A last line without its newline is unfinished, and is left out."""
     with path.open("rb") as file:
-        yield from (orjson.loads(line) for line in file if line.endswith(b"\n"))
+        yield from (parse_stored(line, path) for line in file if line.endswith(b"\n"))
+
+
+def read_whole_lines(path: Path) -> Iterator[Any]:
+    """Read what `write_lines` wrote. Such a file was whole, so an unfinished last line is damage too."""
+    with path.open("rb") as file:
+        yield from (parse_stored(line, path) for line in file)
 
 
 class Journal:
-    """Records that many processes add to at once: each appends to a file of its own, and all read every file."""
+    """Records that many processes add to at once: each appends to a file of its own, and all read every file.
+
+    A node's crash can cut a file short or leave NUL bytes in it. Such lines are left out, so their work is done again.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._own = folder / f"{token()}.jsonl"
+        self.own_file = folder / f"{token()}.jsonl"
 
     def append(self, *records: object) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self._own.open("ab") as file:
+        with self.own_file.open("ab") as file:
             file.writelines(map(json_line, records))
 
     def __iter__(self) -> Iterator[Any]:
+        return (record for _, record in self.with_files())
+
+    def with_files(self) -> Iterator[tuple[Path, Any]]:
+        """Each record, after the file that holds it."""
         for path in sorted(self.folder.glob("*.jsonl")):
-            yield from read_lines(path)
+            with path.open("rb") as file:
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    try:
+                        record = orjson.loads(line)
+                    except orjson.JSONDecodeError:
+                        continue
+                    yield path, record

@@ -1,14 +1,18 @@
 """A step of a plan, and the folder that holds its result."""
 
+import shutil
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from s1hpc.store.checksums import intact, write_checksums
 from s1hpc.store.files import token, write_text
 
 STAGES = ("curate", "train", "eval", "report")
+MARKERS, CHECKSUMS = ".done", ".checksums"
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,17 @@ def part_name(shard: int, shards: int) -> str:
     return f"{shard}-of-{shards}"
 
 
+def seal(folder: Path, shard: int, shards: int, files: Iterable[Path]) -> None:
+    """Make a shard count as finished only while these files stay as they are.
+
+    A step that is finished again gets a new id, and all steps after it are done again. Seal only where they are cheap.
+    """
+    part = part_name(shard, shards)
+    # A marker from before the damage would otherwise count again, under the old id.
+    (folder / MARKERS / part).unlink(missing_ok=True)
+    write_checksums(folder / CHECKSUMS / part, folder, files)
+
+
 class Result:
     """A step's folder, as it was when first asked. Each finished shard leaves a marker, last of all."""
 
@@ -75,11 +90,16 @@ class Result:
 
     @cached_property
     def _markers(self) -> list[tuple[int, int]]:
-        markers = self.folder / ".done"
+        markers = self.folder / MARKERS
         if not markers.is_dir() or not all((self.folder / output).exists() for output in self.step.outputs):
             return []
-        names = (marker.name.partition("-of-") for marker in markers.iterdir())
+        finished = {marker.name for marker in markers.iterdir()} - self._damaged_parts()
+        names = (part.partition("-of-") for part in finished)
         return [(int(shard), int(shards)) for shard, _, shards in names]
+
+    def _damaged_parts(self) -> set[str]:
+        listings = (self.folder / CHECKSUMS).glob("[0-9]*")
+        return {listing.name for listing in listings if not intact(listing, self.folder)}
 
     @cached_property
     def _whole_split(self) -> int | None:
@@ -111,5 +131,9 @@ class Result:
 
     def finish(self, shard: int, shards: int) -> None:
         write_text(self.folder / ".id", token())
-        (self.folder / ".done").mkdir(exist_ok=True)
-        (self.folder / ".done" / part_name(shard, shards)).touch()
+        (self.folder / MARKERS).mkdir(exist_ok=True)
+        (self.folder / MARKERS / part_name(shard, shards)).touch()
+
+    def reopen(self) -> None:
+        """Have every shard run again, with what it has stored."""
+        shutil.rmtree(self.folder / MARKERS)

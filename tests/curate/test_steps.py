@@ -10,7 +10,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from claude_server import ClaudeServer, Failure, Stop
-from s1hpc.errors import Interrupted, UserError
+from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
@@ -183,6 +183,21 @@ def test_a_source_is_graded_by_its_own_function(curate, models, tmp_path):
     for rule, too_easy in {"extracted == '-1'": {2, 3}, "'parity' in gold": {3}}.items():
         grader.write_text(f"def grade(gold, extracted): return {rule}")
         assert curate(rows, pool=pool, solvers="o/small").numbers("too_easy") == too_easy
+
+
+def test_damaged_lengths_are_counted_again_and_damaged_texts_are_named(curate, tmp_path):
+    def put_nuls(name):
+        with next((tmp_path / "run").glob(name)).open("r+b") as file:
+            file.write(bytes(8))
+        shutil.rmtree(curate.results["select"].folder)
+
+    rows = [row(1), row(2)]
+    before = curate(rows, size=2).selected
+    put_nuls("cache/lengths/*/*.jsonl")
+    assert curate(rows, size=2).selected == before
+    put_nuls("results/filter-*/0-of-*/texts.jsonl")
+    with pytest.raises(WorkError, match=r"texts\.jsonl is damaged"):
+        curate(rows, size=2)
 
 
 def test_a_wrong_key_is_found_before_any_model_runs(curate, models, monkeypatch):

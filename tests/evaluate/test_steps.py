@@ -1,5 +1,6 @@
 """The eval steps as a run calls them, on a scripted model."""
 
+import os
 import re
 import shutil
 import threading
@@ -10,7 +11,7 @@ import pytest
 from claude_server import ClaudeServer
 from s1hpc.data.transcripts import read_transcripts, stored_grades
 from s1hpc.engines.base import Sampling
-from s1hpc.errors import Interrupted, UserError
+from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.launch.calling import call
 from s1hpc.store.files import read_json
 from s1hpc.store.run import Run
@@ -183,6 +184,73 @@ def test_an_interrupted_shard_resumes(evaluate, engines):
     assert after < whole
     record = read_json(resumed["eval-base"].parts("engine.json")[0])
     assert (record["decoded"], record["dtype"]) == (before + after, "scripted")
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes().splitlines(keepends=True)[0])
+
+
+def put_nuls(path):
+    with path.open("r+b") as file:
+        file.seek(10)
+        file.write(bytes(8))
+    os.utime(path, (0, 0))
+
+
+def transcript_files(results):
+    return sorted((results["eval-base"].folder / "transcripts").iterdir())
+
+
+def test_a_damaged_generation_is_decoded_again(evaluate, engines, tmp_path):
+    results = evaluate()
+    before = transcripts(results)
+    put_nuls(next((tmp_path / "run/cache/generations").rglob("*.jsonl")))
+    shutil.rmtree(results["eval-base"].folder)
+    assert transcripts(evaluate()) == before
+    assert len(engines[1].requests) == 1
+
+
+@pytest.mark.parametrize("damage", [cut_short, put_nuls, os.unlink])
+def test_a_shard_with_damaged_transcripts_is_done_again(evaluate, engines, tmp_path, damage):
+    results = evaluate(until="grade", shards=2)
+    before, opened = transcripts(results), len(engines)
+    damage(transcript_files(results)[0])
+    assert len(Run(tmp_path / "run").results()["eval-base"].missing) == 1
+    again = evaluate(until="grade", shards=2)
+    assert transcripts(again) == before
+    assert len(engines) == opened, "the cache still has the tokens"
+    assert again["grade"].done
+    assert again["grade"].folder != results["grade"].folder
+
+
+def test_touched_transcripts_are_still_done(evaluate, tmp_path):
+    os.utime(transcript_files(evaluate())[0], (0, 0))
+    assert Run(tmp_path / "run").results()["eval-base"].done
+
+
+def test_grading_reopens_a_short_evaluation_that_has_no_checksums(evaluate):
+    results = evaluate()
+    before = transcripts(results)
+    shutil.rmtree(results["eval-base"].folder / ".checksums")
+    cut_short(transcript_files(results)[0])
+    with pytest.raises(WorkError, match=r"eval-base-\w+/transcripts is damaged: it holds 1 of 4"):
+        evaluate(until="grade")
+    assert transcripts(evaluate(until="grade")) == before
+
+
+def test_short_grades_are_made_again(evaluate):
+    folder = evaluate(until="grade")["grade"].folder
+    before = list(stored_grades(folder))
+    cut_short(folder / "grades.jsonl")
+    evaluate(until="grade")
+    assert list(stored_grades(folder)) == before
+
+
+@pytest.mark.parametrize("damage", [put_nuls, lambda path: os.truncate(path, path.stat().st_size - 5)])
+def test_a_file_that_later_steps_rest_on_is_named(evaluate, damage):
+    damage(evaluate(until="benchmarks")["benchmarks"].folder / "problems.jsonl")
+    with pytest.raises(WorkError, match=r"benchmarks-\w+/problems.jsonl is damaged"):
+        evaluate()
 
 
 @pytest.mark.parametrize(

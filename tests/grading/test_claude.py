@@ -15,6 +15,16 @@ def task(tmp_path):
     return Task(Run(tmp_path), tmp_path, tmp_path / "cache")
 
 
+def test_a_damaged_reply_is_asked_for_again(task):
+    cases = [Case("Which?", "1", str(number)) for number in range(3)]
+    with ClaudeServer(lambda request: {"verdict": "wrong"}) as server:
+        judge(cases, Claude(batch_from=None), task)
+        with next(task.cache.glob("claude/replies/*.jsonl")).open("r+b") as file:
+            file.write(bytes(8))
+        assert judge(cases, Claude(batch_from=None), task) == ["wrong"] * 3
+    assert len(server.billed) == 4
+
+
 @pytest.mark.parametrize("batch_from", [None, 1])
 def test_only_a_whole_reply_gives_a_verdict(task, batch_from, capsys):
     wrong = '{"verdict": "wrong"}'

@@ -25,6 +25,23 @@ def test_a_journal_that_is_cut_anywhere_gives_a_prefix(tmp_path_factory, records
     assert list(journal) == records[: kept.count(b"\n")]
 
 
+@given(st.lists(st.text(), min_size=1, max_size=5), st.integers(0, 60), st.integers(1, 20))
+def test_nul_bytes_cost_a_journal_only_the_lines_that_they_touch(tmp_path_factory, records, start, length):
+    journal = Journal(tmp_path_factory.mktemp("journal"))
+    journal.append(*records)
+    lines = journal.own_file.read_bytes().splitlines(keepends=True)
+    with journal.own_file.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(length))
+    expected, offset = [], 0
+    for record, line in zip(records, lines, strict=True):
+        # A line also needs the newline before it.
+        if offset + len(line) <= start or offset > start + length:
+            expected.append(record)
+        offset += len(line)
+    assert list(journal) == expected
+
+
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     write_lines(tmp_path / "rows", [1])
     with pytest.raises(ZeroDivisionError):
