@@ -1,9 +1,11 @@
 """Grading an answer to a pool row: by rules first, and by Claude only where they cannot decide."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from s1hpc.curate.ledger import Row, traces_of
 from s1hpc.data.rows import Problem, Trace
+from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract, reference
 from s1hpc.grading.grader import Grader
@@ -21,30 +23,31 @@ def grade(rows: Sequence[Row], responses: Iterable[str], job: Job, task: Task) -
     verdicts: list[str] = []
     open_cases: dict[int, tuple[str, str, str]] = {}
 
-    def by_rules(origin: int, trace: Trace, response: str) -> str:
-        source, gold = pool[origin], reference(trace.solution)
+    def by_rules(row: Row, trace: Trace, response: str) -> str:
+        if not row.has_solution:
+            return "undecided"
+        source, gold = pool[row.origin], reference(trace.solution)
         kind = source.type or ("choice" if gold in LETTERS else "math")
-        if origin in custom:
+        if row.origin in custom:
             problem = Problem(source.name, len(verdicts), trace.id, trace.question, gold or trace.solution, kind)
-            return custom[origin](problem, answer_section(response), extract(response, kind))
+            return custom[row.origin](problem, answer_section(response), extract(response, kind))
         if gold is None:
             return "undecided"
         graded = grader.grade(gold, response, kind, source.tolerance)
         # A bare question asks for no box, so an answer that rules cannot find may still be there.
         return "undecided" if graded.extracted is None and response.strip() else graded.verdict
 
-    with Grader() as grader:
+    with Grader() as grader, Checkpoint(task, total=len(rows)) as checkpoint:
         for row, trace, response in zip(rows, traces_of(rows, task), responses, strict=True):
-            task.check_stop()
-            verdict = by_rules(row.origin, trace, response) if row.has_solution else "undecided"
+            verdict = checkpoint.once(row.id, partial(by_rules, row, trace, response))
             if verdict == "undecided" and row.has_solution and asks_claude:
                 open_cases[len(verdicts)] = (row.question, trace.solution, response)
             verdicts.append(verdict)
-            task.progress(len(verdicts), len(rows), "graded by rules")
     if open_cases:
         from s1hpc.grading.claude import Case, judge  # The SDK is slow to import.
 
         judged = judge([Case(*case) for case in open_cases.values()], job.claude, task)
         for index, verdict in zip(open_cases, judged, strict=True):
             verdicts[index] = verdict
+    checkpoint.discard()
     return verdicts

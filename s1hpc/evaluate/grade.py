@@ -6,6 +6,7 @@ from dataclasses import replace
 from s1hpc.data.rows import Problem
 from s1hpc.data.transcripts import Grade, Transcript, stored_problems, transcript_journal
 from s1hpc.errors import WorkError
+from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.transcripts import cued_transcripts, grade_transcripts
 from s1hpc.settings.job import Job
 from s1hpc.settings.subjects import subjects
@@ -19,17 +20,12 @@ def grade(job: Job, task: Task) -> None:
     assert settings
     problems = stored_problems(task.inputs["benchmarks"].folder)
     models = list(subjects(job, settings))
-    each = len(problems) * settings.samples
-
-    def counted(model: str) -> Iterator[Transcript]:
-        for done, transcript in enumerate(_every_transcript(task, model, each), models.index(model) * each):
-            task.check_stop()
-            task.progress(done, len(models) * each, model)
-            yield transcript
-
-    grades = [
-        grade for model in models for grade in grade_transcripts(model, counted(model), problems, settings.sources())
-    ]
+    transcripts_per_model = len(problems) * settings.samples
+    grades = []
+    with Checkpoint(task, total=len(models) * (transcripts_per_model + len(problems))) as checkpoint:
+        for model in models:
+            transcripts = _every_transcript(task, model, transcripts_per_model)
+            grades += grade_transcripts(model, transcripts, problems, settings.sources(), checkpoint)
     dollars = 0.0
     if settings.judge == "claude":
         from s1hpc.grading.client import spent
@@ -39,6 +35,7 @@ def grade(job: Job, task: Task) -> None:
     write_json(task.folder / "cost.json", {"dollars": dollars})
     write_lines(task.folder / "grades.jsonl", grades)
     seal(task.folder, task.shard, task.shards, [task.folder / "grades.jsonl"])
+    checkpoint.discard()
 
 
 def _every_transcript(task: Task, model: str, expected: int) -> Iterator[Transcript]:

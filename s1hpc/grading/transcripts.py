@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript, read_transcripts
+from s1hpc.data.transcripts import Grade, Transcript, Verdict, read_transcripts
+from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract
 from s1hpc.grading.grader import Graded, Grader
@@ -35,9 +38,22 @@ def cued_transcripts(result: Path, prompts: Path) -> Iterator[Transcript]:
 
 
 def grade_transcripts(
-    model: str, transcripts: Iterable[Transcript], problems: Sequence[Problem], sources: Sequence[Source]
+    model: str,
+    transcripts: Iterable[Transcript],
+    problems: Sequence[Problem],
+    sources: Sequence[Source],
+    checkpoint: Checkpoint | None = None,
 ) -> list[Grade]:
-    """Grades in the order of problem, setting and sample, whatever the order of the transcripts."""
+    """Grades in the order of problem, setting and sample, whatever the order of the transcripts.
+
+    A `checkpoint` gets one item for each transcript, and one for the votes on each problem.
+    """
+
+    def once(key: str, work: Callable[[], Any]) -> Any:
+        if checkpoint is None:
+            return work()
+        return checkpoint.once(key, work)
+
     by_place = {(problem.benchmark, problem.position): problem for problem in problems}
     tolerances = {source.name: source.tolerance for source in sources}
     custom = {source.name: load_grader(source.grader) for source in sources if source.grader}
@@ -53,16 +69,28 @@ def grade_transcripts(
             )
             return Graded(None, "wrong") if _restates(problem, graded.extracted or "") else graded
 
+        def grade_replies(transcript: Transcript) -> list[tuple[str | None, Verdict]]:
+            problem = by_place[transcript.benchmark, transcript.problem]
+            texts = [reply.answer_text for reply in transcript.replies]
+            graded = {text: grade(problem, text) for text in set(texts)}
+            return [(graded[text].extracted, graded[text].verdict) for text in texts]
+
         for transcript in transcripts:
             place = transcript.benchmark, transcript.problem
-            texts = {reply.answer_text for reply in transcript.replies}
-            graded = {text: grade(by_place[place], text) for text in texts}
-            for reply in transcript.replies:
-                result = Grade(model, *place, transcript.sample, reply.setting, *graded[reply.answer_text], vote=None)
+            key = f"answers {model} {place} {transcript.sample}"
+            outcomes = once(key, partial(grade_replies, transcript))
+            for reply, (extracted, verdict) in zip(transcript.replies, outcomes, strict=True):
+                result = Grade(model, *place, transcript.sample, reply.setting, extracted, verdict, vote=None)
                 ballots[place][reply.setting].append(result)
-        return [
-            result for settings in ballots.values() for ballot in settings.values() for result in _voted(ballot, grader)
-        ]
+
+        grades = []
+        for place, by_setting in ballots.items():
+            for ballot in by_setting.values():
+                ballot.sort(key=lambda each: each.sample)
+            votes = once(f"votes {model} {place}", partial(_votes_by_setting, by_setting, grader))
+            for setting, ballot in by_setting.items():
+                grades += [replace(each, vote=vote) for each, vote in zip(ballot, votes[setting], strict=True)]
+        return grades
 
 
 def _restates(problem: Problem, answer: str) -> bool:
@@ -71,12 +99,16 @@ def _restates(problem: Problem, answer: str) -> bool:
     return bool(_CALCULATION.search(answer)) and answer in question and not _CALCULATION.search(gold)
 
 
-def _voted(ballot: list[Grade], grader: Grader) -> Iterable[Grade]:
+def _votes_by_setting(ballots: dict[str, list[Grade]], grader: Grader) -> dict[str, list[int | None]]:
+    return {setting: list(_votes(ballot, grader)) for setting, ballot in ballots.items()}
+
+
+def _votes(ballot: list[Grade], grader: Grader) -> Iterator[int | None]:
     """Number the distinct answers in the order of their first sample. A group never mixes verdicts."""
     leaders: list[tuple[str, str]] = []
-    for grade in sorted(ballot, key=lambda grade: grade.sample):
+    for grade in ballot:
         if grade.extracted is None:
-            yield grade
+            yield None
             continue
         same = (
             index
@@ -86,4 +118,4 @@ def _voted(ballot: list[Grade], grader: Grader) -> Iterable[Grade]:
         vote = next(same, len(leaders))
         if vote == len(leaders):
             leaders.append((grade.extracted, grade.verdict))
-        yield replace(grade, vote=vote)
+        yield vote

@@ -22,6 +22,8 @@ WRITTEN_TOKENS = {"solver": 800, "teacher": 6000}
 def add_steps(plan: Planner, settings: Curate) -> None:
     job, rows = plan.job, settings.rows
     cpu = CPU_STEP if settings.generates else plan.allocation(settings.resources, CPU_STEP)
+    long_grading = replace(cpu, minutes=settings.resources.time or LONG_MINUTES)
+    short_grading = replace(cpu, minutes=settings.resources.time or cpu.minutes)
     asks_judge = settings.judge == "claude"
     graders = [(source.grader or "").rpartition(":") for source in settings.pool]
     grader_files = [file for file, _, _ in graders if file]
@@ -81,7 +83,7 @@ def add_steps(plan: Planner, settings: Curate) -> None:
             needs=[_add_generation(plan, settings, solver, last, left, number)],
             arguments={"number": number},
             files=grader_files,
-            allocation=replace(cpu, minutes=LONG_MINUTES),
+            allocation=long_grading,
             online=asks_judge,
             estimate=dollars(left),
         )
@@ -101,7 +103,7 @@ def add_steps(plan: Planner, settings: Curate) -> None:
         data=[settings.features] if settings.features else [],
         tokenizers=[job.model],
         files=grader_files,
-        allocation=replace(cpu, minutes=LONG_MINUTES) if settings.uses_claude else cpu,
+        allocation=long_grading if settings.uses_claude else short_grading,
         publishes="curate",
         outputs=["selected.jsonl", "dropped.jsonl", "funnel.json"],
         online=settings.uses_claude,

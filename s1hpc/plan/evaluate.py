@@ -21,6 +21,7 @@ MOST_SHARDS = 32
 START_MINUTES = 30
 UNKNOWN_SHARDS = 4
 UNKNOWN_MINUTES = 240
+RULES_MINUTES = 60
 
 
 def add_steps(plan: Planner, settings: Eval) -> None:
@@ -37,6 +38,7 @@ def add_steps(plan: Planner, settings: Eval) -> None:
 
     graders = [(source.grader or "").rpartition(":") for source in sources]
     judged = settings.judge == "claude"
+    usual_minutes = UNKNOWN_MINUTES if judged else RULES_MINUTES
     plan.add(
         "eval",
         "grade",
@@ -48,7 +50,7 @@ def add_steps(plan: Planner, settings: Eval) -> None:
         },
         needs=decoded,
         files=[file for file, _, _ in graders if file],
-        allocation=Allocation(minutes=UNKNOWN_MINUTES if judged else 60),
+        allocation=Allocation(minutes=settings.resources.time or usual_minutes),
         outputs=["grades.jsonl"],
         online=judged,
     )

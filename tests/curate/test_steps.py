@@ -200,6 +200,25 @@ def test_damaged_lengths_are_counted_again_and_damaged_texts_are_named(curate, t
         curate(rows, size=2)
 
 
+def test_grading_takes_the_time_limit_and_goes_on_after_a_stop(curate, models, tmp_path):
+    models.replies = {"o/small": solver({1})}
+    calls = tmp_path / "calls"
+    (tmp_path / "mine.py").write_text(
+        f"def grade(gold, extracted):\n    with open('{calls}', 'a') as file: print(gold, file=file)\n"
+        "    return gold == extracted\n"
+    )
+    rows = [row(1), row(2), row(3)]
+    pool = {"path": str(tmp_path / "pool.jsonl"), "grader": f"{tmp_path}/mine.py:grade"}
+    settings = {"pool": pool, "solvers": "o/small", "resources": {"time": 500}}
+    job, stop = curate.job(rows, **settings), threading.Event()
+    do_steps(tmp_path / "run", job, until="solve1")
+    with pytest.raises(Interrupted):
+        do_steps(tmp_path / "run", job, stop=stop, progress=lambda done, *_: done and stop.set())
+    assert curate(rows, **settings).numbers("too_easy") == {1}
+    assert sorted(calls.read_text().split()) == ["2", "4", "6"]
+    assert [curate.results[name].step.allocation.minutes for name in ("judge1", "select")] == [500, 500]
+
+
 def test_a_wrong_key_is_found_before_any_model_runs(curate, models, monkeypatch):
     models.replies = {"o/small": solver(())}
     with ClaudeServer(lambda request: {"code": "11"}) as server:

@@ -51,6 +51,12 @@ def test_the_baseline_is_plain_and_does_not_wait_for_training():
     assert ancestors(list(steps.values()), ["eval-base"]) == {"benchmarks", "prompts-base"}
 
 
+def test_grading_takes_the_time_limit_of_the_stage():
+    assert plan()["grade"].allocation.minutes == 60
+    allocation = plan(resources={"time": "5:00:00", "partition": "h100"})["grade"].allocation
+    assert (allocation.minutes, allocation.partition) == (300, None)
+
+
 def test_labels_are_unique_and_safe():
     steps = plan(models=["a/m@v1", "b/m", "/no/such/my model;", "/no/such/base", "epochs"])
     labels = [name.removeprefix("eval-") for name in steps if name.startswith("eval-")]

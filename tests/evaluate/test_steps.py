@@ -279,6 +279,42 @@ def test_a_broken_grader_is_refused_before_the_engine(evaluate, engines, tmp_pat
     assert not engines
 
 
+@pytest.fixture
+def counted(tmp_path):
+    """A benchmark whose grader adds a character to the file `calls` for each answer."""
+    (tmp_path / "mine.py").write_text(
+        "def grade(gold, extracted):\n"
+        f"    with open('{tmp_path}/calls', 'a') as calls: calls.write('.')\n"
+        "    return gold == extracted\n"
+    )
+    return {"benchmarks": [{"path": str(tmp_path / "sums.jsonl"), "grader": f"{tmp_path}/mine.py:grade"}], "samples": 2}
+
+
+def test_grading_that_is_stopped_again_and_again_grades_each_answer_once(evaluate, counted, tmp_path):
+    whole = evaluate("whole", until="grade", **counted)["grade"]
+    calls = (tmp_path / "calls").read_text()
+    (tmp_path / "calls").unlink()
+    evaluate(**counted)
+    reports = []
+
+    def attempt():
+        stop, start = threading.Event(), len(reports)
+
+        def stop_after_five(done, total, note):
+            reports.append(done)
+            if len(reports) - start > 5:
+                stop.set()
+
+        return evaluate(until="grade", task={"stop": stop, "progress": stop_after_five}, **counted)["grade"]
+
+    for _ in range(2):  # Among the 8 transcripts, and then among the votes on the 4 problems.
+        with pytest.raises(Interrupted):
+            attempt()
+    assert list(stored_grades(attempt().folder)) == list(stored_grades(whole.folder))
+    assert (tmp_path / "calls").read_text() == calls
+    assert reports == sorted(reports), "the worker gives up on a step that gets no further"
+
+
 def test_claude_sees_only_undecided_answers(evaluate, tmp_path):
     (tmp_path / "mine.py").write_text("def grade(gold, extracted):\n    return gold == extracted or None\n")
     source = {"path": str(tmp_path / "sums.jsonl"), "grader": f"{tmp_path}/mine.py:grade"}
