@@ -3,11 +3,13 @@
 import inspect
 import runpy
 from collections.abc import Callable
+from pathlib import Path
 
 from s1hpc.data.rows import Problem
 from s1hpc.data.transcripts import Verdict
 from s1hpc.errors import UserError
 from s1hpc.grading.grader import VERDICTS
+from s1hpc.grading.neighbours import Neighbours
 
 _SIGNATURE = "def grade(gold, response, extracted, question) -> bool | None"
 _OFFERED = ("gold", "response", "extracted", "question")
@@ -21,8 +23,10 @@ def load_grader(name: str) -> CustomGrader:
     path, _, attribute = name.rpartition(":")
     if not path.endswith(".py") or not attribute.isidentifier():
         raise UserError(f"grader {name}: write it as file.py:function")
+    neighbours = Neighbours(Path(path).absolute().parent)
     try:
-        function = runpy.run_path(path).get(attribute)
+        with neighbours.importable():
+            function = runpy.run_path(path).get(attribute)
     except Exception as error:
         raise UserError(f"grader {name}: cannot load the file: {_one_line(error)}") from error
     if not callable(function):
@@ -41,7 +45,8 @@ def load_grader(name: str) -> CustomGrader:
         offered = dict(zip(_OFFERED, (problem.answer, response, extracted, problem.question), strict=True))
         where = f"on problem {problem.position} of {problem.benchmark}"
         try:
-            result = function(**{key: offered[key] for key in wanted})
+            with neighbours.importable():
+                result = function(**{key: offered[key] for key in wanted})
         except Exception as error:
             raise UserError(f"grader {name} failed {where}: {_one_line(error)}; fix it and run again") from error
         if result not in (True, False, None):

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import orjson
 
 from s1hpc.errors import WorkError
+from s1hpc.store.imports import local_modules
 
 HASHED_BYTES = 64 << 20
 
@@ -32,9 +33,19 @@ def token() -> str:
 
 
 def fingerprint(path: Path) -> str:
-    """Changes when the file or folder does. Large files go by size and date, so that planning stays instant."""
+    """Changes when the file or folder does, or a module beside a Python file that it imports."""
+    modules = local_modules(path) if path.suffix == ".py" else set()
+    if not modules:
+        return _content_fingerprint(path)
+    imported = {os.path.relpath(module, path.parent): _content_fingerprint(module) for module in modules}
+    return digest([_content_fingerprint(path), imported])
+
+
+def _content_fingerprint(path: Path) -> str:
+    """Large files go by size and date, so that planning stays instant."""
     if path.is_dir():
-        return digest({entry.name: fingerprint(entry) for entry in path.iterdir() if not entry.name.startswith(".")})
+        entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
+        return digest({entry.name: _content_fingerprint(entry) for entry in entries})
     stat = path.stat()
     if stat.st_size > HASHED_BYTES:
         return digest([stat.st_size, stat.st_mtime_ns])

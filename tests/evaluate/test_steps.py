@@ -315,6 +315,16 @@ def test_grading_that_is_stopped_again_and_again_grades_each_answer_once(evaluat
     assert reports == sorted(reports), "the worker gives up on a step that gets no further"
 
 
+def test_editing_a_module_of_the_grader_changes_the_scores(evaluate, engines, tmp_path):
+    (tmp_path / "mine.py").write_text("from rules import grade\n")
+    source = {"path": str(tmp_path / "sums.jsonl"), "grader": f"{tmp_path}/mine.py:grade"}
+    for returned, verdict in (("True", "correct"), ("None", "undecided")):
+        (tmp_path / "rules.py").write_text(f"def grade(response): return {returned}\n")
+        folder = evaluate(until="grade", benchmarks=[source])["grade"].folder
+        assert {each.verdict for each in stored_grades(folder)} == {verdict}
+    assert len(engines) == 1
+
+
 def test_claude_sees_only_undecided_answers(evaluate, tmp_path):
     (tmp_path / "mine.py").write_text("def grade(gold, extracted):\n    return gold == extracted or None\n")
     source = {"path": str(tmp_path / "sums.jsonl"), "grader": f"{tmp_path}/mine.py:grade"}
