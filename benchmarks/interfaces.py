@@ -68,6 +68,8 @@ def write_inputs(times: int) -> None:
     from report import make_run
     from s1hpc.plan.request import Request, make_plan
     from s1hpc.store.attempts import Attempt
+    from s1hpc.store.files import write_text
+    from s1hpc.store.steps import seal
     from support import save_tiny_model, write_rows
 
     data = Path(os.environ["S1HPC_TEST_DATA"], "data")
@@ -94,6 +96,10 @@ def write_inputs(times: int) -> None:
     result = plan.run.results()["filter"]
     for shard in range(1000 * times):
         Attempt(shard, 1000 * times, state="done").save(plan.run.attempts_folder(result.step))
+        # With a checksum for each shard, as an evaluation has: the most that `status` checks.
+        output = result.folder / f"{shard}.jsonl"
+        write_text(output, "{}\n")
+        seal(result.folder, shard, 1000 * times, [output])
         result.finish(shard, 1000 * times)
 
 
