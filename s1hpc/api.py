@@ -48,6 +48,15 @@ def _plan(stages: Sequence[str], options: dict[str, Any], machine: Machine | Non
     return make_plan(Request.of(stages, options), machine)
 
 
+def _with_call(function: str, stages: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
+    """The options with this call as the `command` to record, unless the command line has given its own."""
+    from s1hpc.settings.secrets import hide
+
+    arguments = [repr(stage) for stage in stages]
+    arguments += [f"{name}={value!r}" for name, value in hide(options).items()]
+    return {"command": f"api.{function}({', '.join(arguments)})", **options}
+
+
 def _agenda(plan: Plan, checks: list[Check]) -> Agenda:
     from s1hpc.launch.agenda import make_agenda
     from s1hpc.launch.checks import require
@@ -95,7 +104,7 @@ def submit(*stages: str, **options: Any) -> tuple[Agenda, dict[str, str]]:
     """Queue what the stages still need on Slurm. Returns the agenda, and each queued step's job id."""
     from s1hpc.launch.submit import submit
 
-    with _claimed(stages, options, None) as agenda:
+    with _claimed(stages, _with_call("submit", stages, options), None) as agenda:
         return agenda, submit(agenda)
 
 
@@ -109,7 +118,7 @@ def run(
     from s1hpc.launch.local import run_here, this_machine
 
     machine = this_machine()
-    with _claimed(stages, options, machine) as agenda:
+    with _claimed(stages, _with_call("run", stages, options), machine) as agenda:
         on_plan(agenda)
         run_here(agenda, machine, on_status)
     return agenda.plan.run.path

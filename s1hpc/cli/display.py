@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from s1hpc.settings.secrets import hide
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -89,11 +91,12 @@ def changes(agenda: Agenda) -> list[str]:
     """Where the command's settings come from, and what they come to."""
     plan = agenda.plan
     lines = [] if plan.recorded else [f"New run of job {Path(plan.files['job']['path']).stem}, for {plan.job.model}"]
-    lines += [f"Changing {key}: {_value(old)} -> {_value(new)}" for key, old, new in agenda.changes]
-    lines += [
-        f"Keeping {key}: {_value(kept)}, from an earlier command; --set it to {_value(written)} to undo that"
-        for key, written, kept in plan.kept()
-    ]
+    for key, old, new in agenda.changes:
+        lines.append(f"Changing {key}: {_value(hide(old, key))} -> {_value(hide(new, key))}")
+    for key, written, kept in plan.kept():
+        undo = f"--set it to {_value(hide(written, key))} to undo that"
+        lines.append(f"Keeping {key}: {_value(hide(kept, key))}, from an earlier command; {undo}")
+    lines += plan.notes
     if plan.job.eval and "eval" in plan.stages:
         lines.append(f"Settings: {', '.join(budget.name for budget in plan.job.eval.budgets())}")
     lines += [_model(agenda, step) for step in agenda.unfinished if step.name in plan.models]

@@ -1,5 +1,6 @@
 """The commands that start work."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 from s1hpc import api
 from s1hpc.cli import display
 from s1hpc.cli.options import STAGE, planning
+from s1hpc.settings.secrets import command_line
 
 
 @click.command()
@@ -25,7 +27,7 @@ def submit(stages: tuple[str, ...], dry_run: bool, **options: Any) -> None:
         for name, script in scripts.items():
             click.echo(f"\n# ---- step {name} ----\n{script}", nl=False)
         return
-    agenda, jobs = api.submit(*stages, **options)
+    agenda, jobs = api.submit(*stages, command=command_line(sys.argv[1:]), **options)
     click.echo(display.plan(agenda, jobs))
     follow = f"s1hpc {'status' if jobs or agenda.under_way else 'report'} {display.short(agenda.plan.run.path)}"
     click.echo(f"\n{'' if jobs else 'Nothing to queue. '}Next: {follow}")
@@ -51,7 +53,7 @@ def run(stages: tuple[str, ...], dry_run: bool, **options: Any) -> None:
             click.echo(line, err=True)
 
     with display.following() as show:
-        folder = api.run(*stages, on_plan=announce, on_status=show, **options)
+        folder = api.run(*stages, on_plan=announce, on_status=show, command=command_line(sys.argv[1:]), **options)
     if {"eval", "report"} & set(agendas[0].plan.stages):
         from s1hpc.report import terminal
         from s1hpc.report.summary import summarise
@@ -80,7 +82,7 @@ def work(step: str, shard: int | None, manifest: Path | None, **options: Any) ->
     if manifest:
         entry.work_as_submitted(manifest, step, shard, signals)
     else:
-        entry.work_by_hand(step, shard, options, signals)
+        entry.work_by_hand(step, shard, options | {"command": command_line(sys.argv[1:])}, signals)
 
 
 COMMANDS = [submit, run, work]

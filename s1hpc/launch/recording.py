@@ -1,6 +1,5 @@
 """Makes an agenda's plan the run's own."""
 
-import shlex
 import shutil
 import sys
 from contextlib import suppress
@@ -29,7 +28,7 @@ def commit(agenda: Agenda) -> None:
         record.update(plan.record())
         if agenda.todo or not plan.recorded:
             record["versions"] = _versions()
-        commands, command = record.setdefault("commands", []), shlex.join(["s1hpc", *sys.argv[1:]])
+        commands, command = record.setdefault("commands", []), plan.request.command
         if (agenda.todo or agenda.changes) and command not in commands[-1:]:
             commands.append(command)
     results, unchanged = run.results(), plan.keys == {step.key for step in plan.earlier_steps}

@@ -31,6 +31,7 @@ from s1hpc.settings.layers import (
     runs_folder,
 )
 from s1hpc.settings.model_files import ModelFiles, find_model
+from s1hpc.settings.secrets import find_secrets, without_secrets
 from s1hpc.settings.sources import Source
 from s1hpc.settings.validation import validate
 from s1hpc.store.run import Run
@@ -54,12 +55,15 @@ class Request:
     shorthands: Mapping[str, Any] = field(default_factory=dict)
     """The options for the usual cases, such as `model` and `nodes`, whose keys depend on the stages."""
     redo: bool = False
+    command: str = ""
+    """The command line or Python call, as the run is to record it."""
 
     @classmethod
     def of(cls, stages: Sequence[str], options: Mapping[str, Any]) -> Self:
         """From keyword arguments, in which `None` means not given."""
         given = {name: value for name, value in options.items() if value is not None}
-        named = {name: given.pop(name) for name in ("job", "cluster", "run", "settings", "redo") if name in given}
+        fields = ("job", "cluster", "run", "settings", "redo", "command")
+        named = {name: given.pop(name) for name in fields if name in given}
         return cls(stages or ("all",), **named, shorthands=given)
 
 
@@ -81,6 +85,8 @@ class Plan:
     """The model of each GPU step, as far as it was known when the steps were planned."""
     queued: frozenset[str] = frozenset()
     """The keys of the steps that have jobs in Slurm's queue."""
+    notes: list[str] = field(default_factory=list)
+    """Where the plan departs from what the user may expect."""
 
     @property
     def hardware(self) -> Hardware:
@@ -201,18 +207,48 @@ def _no_such_run(request: Request, run: Run) -> UserError:
 def make_plan(request: Request, machine: Machine | None) -> Plan:
     run = find_run(request)
     recorded = _recorded(run)
+    notes = [
+        f"Dropping the secret that the run recorded in {key}; export it in your shell instead"
+        for key, _ in find_secrets(recorded.get("cluster", {}), "cluster.")
+    ]
+    recorded = _without_profile_secrets(recorded)
     job, job_file = _current(recorded, "job", request.job or (None if recorded else "s1"))
     cluster, cluster_file = _current_profile(run, recorded, request.cluster)
     settings = _override(job | {"cluster": cluster}, request.settings)
     stages = _stages(request.stages, settings)
     settings = _override(settings, _expand(request.shorthands, stages, settings))
+    _refuse_secrets(job_file.get("settings", {}), recorded, job_file.get("path"))
+    _refuse_secrets({"cluster": cluster_file.get("settings", {})}, recorded, cluster_file.get("path"))
+    _refuse_secrets(settings, recorded, None)
     profile = validate(Cluster, settings.pop("cluster") or {}, "cluster.", cluster_file.get("path"))
     files = {"job": job_file, "cluster": cluster_file}
     plan = Plan(
         request, run, recorded, validate(Job, settings, file=job_file.get("path")), profile, files, stages, machine
     )
     _check_remembered_models(plan)
-    return plan.with_job(plan.job)
+    return replace(plan, notes=notes).with_job(plan.job)
+
+
+def _refuse_secrets(settings: Layer, recorded: Layer, file: str | None) -> None:
+    """A secret that the run's job already holds may stay: it is part of the keys of finished steps."""
+    already_recorded = list(find_secrets(recorded.get("job", {})))
+    for key, value in find_secrets(settings):
+        if (key, value) not in already_recorded:
+            place = f"{key} in {file}" if file else key
+            raise UserError(
+                f"{place} holds a secret, which would be written into the run; remove it, and export it in your "
+                "shell, which jobs inherit, or read it in a setup line such as `export HF_TOKEN=$(cat ~/.hf-token)`"
+            )
+
+
+def _without_profile_secrets(recorded: Layer) -> Layer:
+    """An older run's record, less the secrets that would otherwise go into new batch scripts."""
+    if not recorded:
+        return recorded
+    files = dict(recorded.get("files", {}))
+    if "settings" in files.get("cluster", {}):
+        files["cluster"] = files["cluster"] | {"settings": without_secrets(files["cluster"]["settings"], "cluster.")}
+    return recorded | {"cluster": without_secrets(recorded["cluster"], "cluster."), "files": files}
 
 
 def _check_remembered_models(plan: Plan) -> None:

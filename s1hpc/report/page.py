@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from s1hpc.report.summary import Report
 from s1hpc.report.sweeps import flatten
 from s1hpc.report.tables import Table, setting_text
 from s1hpc.report.transcripts import FORMULA, pack
+from s1hpc.settings.secrets import command_line, hide
 from s1hpc.store.files import read_json, writing
 
 
@@ -81,17 +83,29 @@ def _transcripts(report: Report, grids: list[tuple[str, str, str]]) -> Iterator[
                     yield f"transcript-{grid}-{transcript.problem}-{transcript.sample}", _base64(packed)
 
 
+def _shown_command(command: str) -> str:
+    """Older runs hold their command lines as typed, and for a call from Python the script's own arguments."""
+    if not command.startswith("s1hpc"):
+        return command
+    arguments = shlex.split(command)[1:]
+    if arguments and arguments[0] in ("run", "submit", "work"):
+        return command_line(arguments)
+    return "(a call from Python)"
+
+
 def _provenance(run: Snapshot) -> dict[str, Any]:
     engines = {
         model.label: dict.fromkeys(
-            setting_text(read_json(part)) for part in run.results[model.step].parts("engine.json") if part.is_file()
+            setting_text(hide(read_json(part)))
+            for part in run.results[model.step].parts("engine.json")
+            if part.is_file()
         )
         for model in run.models
         if model.step in run.results
     }
     return {
         "name": run.name,
-        "commands": run.record["commands"],
+        "commands": [_shown_command(command) for command in run.record["commands"]],
         "facts": {
             "Settings": {key: setting_text(value) for key, value in flatten(run.job).items() if value is not None},
             "Versions": run.record["versions"],

@@ -10,6 +10,7 @@ from typing import Any
 from s1hpc.data.rows import Problem
 from s1hpc.data.transcripts import Grade, Transcript, read_transcripts, stored_grades, stored_problems
 from s1hpc.settings.evaluate import Eval
+from s1hpc.settings.secrets import hide
 from s1hpc.store.files import read_json, read_lines
 from s1hpc.store.run import Run
 
@@ -30,7 +31,7 @@ class Snapshot:
         self.run = run
         self.name = name or run.name
         self.record = run.record()
-        self.job: dict[str, Any] = self.record["job"]
+        self.job: dict[str, Any] = hide(self.record["job"])
         self.steps = run.steps()
         self.results = run.results(self.steps)
         self.models = [

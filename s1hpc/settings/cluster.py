@@ -59,7 +59,7 @@ class Cluster(Settings):
     setup: Annotated[list[str], OneOrMany] = []
     """Shell lines that start each job, such as `module load`. If one fails, the job fails."""
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str | int] = {}
-    """Variables of each job, such as NCCL's and `HF_HOME`. They are recorded in the run, so keep keys out."""
+    """Variables of each job, such as NCCL's and `HF_HOME`. They are recorded in the run, so keys are refused."""
     runs: str = "runs"
     """The folder in which new runs are made, such as `$SCRATCH/runs`."""
     scratch: str | None = None
