@@ -9,6 +9,7 @@ from typing import Any
 
 from s1hpc.data.rows import Problem
 from s1hpc.data.transcripts import Grade, Transcript, read_transcripts, stored_grades, stored_problems
+from s1hpc.errors import UserError
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.secrets import hide
 from s1hpc.store.files import read_json, read_lines
@@ -28,6 +29,8 @@ class Snapshot:
     """A run as it was when first asked. Transcripts that arrive later are left out, so all outputs agree."""
 
     def __init__(self, run: Run, name: str | None = None) -> None:
+        if not run.started:
+            raise UserError(f"run {run.name} has no results yet; start it with `s1hpc submit` or `s1hpc run`")
         self.run = run
         self.name = name or run.name
         self.record = run.record()

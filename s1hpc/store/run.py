@@ -43,6 +43,11 @@ class Run:
         """Whether this user recorded the run's settings, here. Only then are its profile's commands to be trusted."""
         return self._record.stat().st_uid == os.getuid() and self._read().get("owner") == self.owner_mark
 
+    @property
+    def started(self) -> bool:
+        """Whether it was ever given work. `fetch` alone makes a run that was not."""
+        return self.exists and "commands" in self.record()
+
     def record(self) -> dict[str, Any]:
         """What `run.json` holds."""
         current = self._read()
