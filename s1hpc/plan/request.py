@@ -38,6 +38,7 @@ from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Step
 
 PROTECTED = "curate.protected_benchmarks"
+PUBLIC_NAMES = ("curate", "train", "report")
 
 
 @dataclass(frozen=True)
@@ -206,6 +207,7 @@ def _no_such_run(request: Request, run: Run) -> UserError:
 
 def make_plan(request: Request, machine: Machine | None) -> Plan:
     run = find_run(request)
+    _refuse_foreign_files(run)
     recorded = _recorded(run)
     notes = [
         f"Dropping the secret that the run recorded in {key}; export it in your shell instead"
@@ -227,6 +229,15 @@ def make_plan(request: Request, machine: Machine | None) -> Plan:
     )
     _check_remembered_models(plan)
     return replace(plan, notes=notes).with_job(plan.job)
+
+
+def _refuse_foreign_files(run: Run) -> None:
+    """A run's links to its results take the stages' names, and would displace whatever has such a name now."""
+    for name in PUBLIC_NAMES:
+        path = run.path / name
+        is_our_link = path.is_symlink() and path.resolve().is_relative_to(run.path / "results")
+        if os.path.lexists(path) and not is_our_link and not _recorded(run):
+            raise UserError(f"{run.path} is not a run, and a run there would replace its {name}; choose another --run")
 
 
 def _refuse_secrets(settings: Layer, recorded: Layer, file: str | None) -> None:

@@ -22,3 +22,23 @@ def test_a_run_that_was_only_fetched_has_no_results(here, tiny_model, fetch_succ
     with pytest.raises(UserError, match="run job has no results yet"):
         list(api.export(run))
     assert "not started" in s1hpc("status", run).stdout
+
+
+@pytest.mark.parametrize("name", ["curate", "train", "report"])
+@pytest.mark.parametrize("kind", ["folder", "file", "link"])
+def test_a_folder_with_the_users_own_files_is_refused(here, name, kind):
+    if kind == "folder":
+        Path(name).mkdir()
+    elif kind == "file":
+        Path(name).write_text("mine")
+    else:
+        Path(name).symlink_to("/elsewhere")
+    for command in (api.run, api.fetch, api.submit):
+        with pytest.raises(UserError, match=f"is not a run, and a run there would replace its {name}"):
+            command(job="demo", run=".")
+    assert [path.name for path in here.iterdir()] == [name]
+
+
+def test_a_folder_with_other_files_can_become_a_run(here):
+    Path("logs").mkdir()
+    assert api.preview(job="demo", run=".").todo
