@@ -176,6 +176,8 @@ class Plan:
         with suppress(UserError, KeyError):  # The file may be incomplete without them.
             written = validate(Job, self.files["job"]["settings"]).model_dump(mode="json")
             skipped = {PROTECTED, *(key for key, *_ in self.changes())}
+            if self.job.share:  # It is recorded as a path, which the file may spell otherwise.
+                skipped.add("share")
             found = differences(written, self.record()["job"]) if self.recorded else ()
             return [difference for difference in found if difference[0] not in skipped]
         return []
@@ -228,7 +230,27 @@ def make_plan(request: Request, machine: Machine | None) -> Plan:
         request, run, recorded, validate(Job, settings, file=job_file.get("path")), profile, files, stages, machine
     )
     _check_remembered_models(plan)
-    return replace(plan, notes=notes).with_job(plan.job)
+    plan = _resolve_share(replace(plan, notes=notes))
+    return plan.with_job(plan.job)
+
+
+def _resolve_share(plan: Plan) -> Plan:
+    """With `share` as a path from the folder that holds the run, which is how workers read it.
+
+    A run that finds nothing to share with keeps its own cache from then on, so that its stored work stays in use.
+    """
+    name, runs = plan.job.share, plan.run.path.parent
+    if not name:
+        return plan
+    if name == plan.recorded.get("job", {}).get("share") and plan.run.cache(name).is_dir():
+        return plan
+    shared = Run(runs / name)
+    if not shared.exists and shared.path != plan.run.path:
+        shared = named_run(name, plan.request.cluster)
+    if shared.exists or shared.path == plan.run.path:
+        return replace(plan, job=plan.job.model_copy(update={"share": os.path.relpath(shared.path, runs)}))
+    note = f"Sharing nothing: the run {name}, which `share` names, does not exist; this run keeps a cache of its own"
+    return replace(plan, job=plan.job.model_copy(update={"share": None}), notes=[*plan.notes, note])
 
 
 def _refuse_foreign_files(run: Run) -> None:

@@ -21,7 +21,7 @@ class Job(Settings):
     seed: NonNegativeInt = 0
     """The seed of each stage that sets none."""
     share: Annotated[str | None, Operational] = None
-    """A run beside this one, whose stored generations and verdicts this run uses and adds to."""
+    """Another run, by name or folder, whose stored generations and verdicts this run uses and adds to."""
     claude: Claude = Claude()
     curate: Curate | None = None
     train: Train | None = None
