@@ -147,8 +147,11 @@ def rehearse(
 def fetch(*stages: str, on_download: Callable[[str], None] = _ignore, **options: Any) -> Path:
     """Download the stages' models and data at pinned revisions, after which their jobs run offline."""
     from s1hpc.launch.downloads import fetch
+    from s1hpc.launch.revisions import pin_latest
 
-    fetch(plan := _plan(stages, options), on_download)
+    plan = _plan(stages, options)
+    pin_latest(plan, (step for step in plan.steps if step.stage in plan.stages))
+    fetch(plan, on_download)
     return plan.run.path
 
 

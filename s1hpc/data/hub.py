@@ -1,13 +1,14 @@
 """Models and data sets of the Hugging Face hub as plain files, at the revision that a run has pinned.
 
-The cache is always tried first, so that a compute node neither waits for the network nor takes a file lock.
+Only `refresh` asks the hub what is new. All else tries the cache first, so that a compute node neither waits for the
+network nor takes a file lock.
 """
 
 import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from s1hpc.data.formats import SUFFIXES, files_in, format_of
 from s1hpc.errors import UserError
 from s1hpc.settings.files import parse_yaml
 from s1hpc.settings.sources import Source
-from s1hpc.store.files import read_json
+from s1hpc.store.files import read_json, write_text
 from s1hpc.store.run import Run
 
 TOKENIZER_FILES = [
@@ -25,6 +26,7 @@ TOKENIZER_FILES = [
     "*processor_config.json",  # vLLM does not start a multimodal model without it, even for text alone.
 ]
 PLANNING_FILES = ["config.json", "thinking.json", "chat_template.jinja", "tokenizer_config.json"]
+ANSWER_SECONDS = 5
 WEIGHT_FILES = [("model", "safetensors"), ("pytorch_model", "bin")]
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -47,12 +49,63 @@ class Repository:
 
     @classmethod
     def pinned(cls, kind: Literal["model", "dataset"], reference: str, run: Run | None) -> "Repository":
-        name, _, revision = reference.partition("@")
+        repository = cls.named(kind, reference)
 
         def commit() -> str:
-            return cls(kind, name, revision or None).snapshot(["config.json" if kind == "model" else "README.md"]).name
+            return repository.snapshot(["config.json" if kind == "model" else "README.md"]).name
 
-        return cls(kind, name, run.pin(f"{kind}s/{reference}".removeprefix("models/"), commit) if run else commit())
+        return replace(repository, revision=run.pin(repository.pin_name, commit) if run else commit())
+
+    @classmethod
+    def named(cls, kind: Literal["model", "dataset"], reference: str) -> "Repository":
+        """From `owner/name` or `owner/name@revision`."""
+        name, _, revision = reference.partition("@")
+        return cls(kind, name, revision or None)
+
+    @property
+    def pin_name(self) -> str:
+        """Its entry in a run's `revisions`."""
+        reference = f"{self.name}@{self.revision}" if self.revision else self.name
+        return reference if self.kind == "model" else f"datasets/{reference}"
+
+    @property
+    def is_at_commit(self) -> bool:
+        return re.fullmatch(r"[0-9a-f]{40}", self.revision or "") is not None
+
+    def _ref_file(self) -> Path:
+        """Where the cache notes the commit of this branch or tag."""
+        from huggingface_hub import constants
+
+        folder = f"{self.kind}s--{self.name.replace('/', '--')}"
+        return Path(self.cache or constants.HF_HUB_CACHE, folder, "refs", self.revision or "main")
+
+    def cached_snapshot(self) -> Path | None:
+        """The folder of the commit that the cache has for this branch or tag."""
+        ref_file = self._ref_file()
+        if not ref_file.is_file():
+            return None
+        refs = ref_file.parents[(self.revision or "main").count("/")]
+        return refs.parent / "snapshots" / ref_file.read_text().strip()
+
+    def refresh(self) -> str:
+        """The commit that the hub has for this branch or tag now. The cache notes it, for later use offline."""
+        from huggingface_hub import HfApi, errors
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        try:
+            info = HfApi().repo_info(self.name, repo_type=self.kind, revision=self.revision, timeout=ANSWER_SECONDS)
+        except (errors.HfHubHTTPError, errors.HFValidationError) as error:
+            raise UserError(f"the hub does not tell the commit of {self.name}") from error
+        except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
+            raise self.unavailable() from error
+        commit = str(info.sha)
+        cached = self.cached_snapshot()
+        if cached is None or cached.name != commit:
+            with disable_progress_bars():  # So that the cache's note leads to a folder that planning can read.
+                replace(self, revision=commit).snapshot(PLANNING_FILES if self.kind == "model" else ["README.md"])
+            with suppress(OSError):  # The cache may be someone else's.
+                write_text(self._ref_file(), commit)
+        return commit
 
     def snapshot(self, patterns: list[str], enough: Callable[[Path], object] = Path.exists) -> Path:
         """The folder with the files that match, downloaded unless the cache holds `enough` of them."""
@@ -94,7 +147,7 @@ def model_folder(model: str, run: Run | None, weights: bool = True) -> Path:
     if Path(model).is_absolute():
         if not Path(model).is_dir():
             raise UserError(f"the model {model} is not a folder; check the path")
-        if weights and not _has_weights(Path(model)):
+        if weights and not has_weights(Path(model)):
             raise UserError(f"the model {model} has no whole set of weights; name a folder from `save_pretrained`")
         return Path(model)
     repository = Repository.pinned("model", model, run)
@@ -103,9 +156,9 @@ def model_folder(model: str, run: Run | None, weights: bool = True) -> Path:
         raise repository.unavailable("config.json or tokenizer")
     if weights:
         for stem, suffix in WEIGHT_FILES:
-            if not _has_weights(folder):
-                repository.snapshot([f"{stem}*.{suffix}", f"{stem}.{suffix}.index.json"], _has_weights)
-        if not _has_weights(folder):
+            if not has_weights(folder):
+                repository.snapshot([f"{stem}*.{suffix}", f"{stem}.{suffix}.index.json"], has_weights)
+        if not has_weights(folder):
             raise repository.unavailable("whole set of weights")
     return folder
 
@@ -126,7 +179,7 @@ def _has_tokenizer(folder: Path) -> bool:
     return (folder / "config.json").exists() and any([*folder.glob("tokenizer.*"), *folder.glob("vocab.*")])
 
 
-def _has_weights(folder: Path) -> bool:
+def has_weights(folder: Path) -> bool:
     for stem, suffix in WEIGHT_FILES:
         index = folder / f"{stem}.{suffix}.index.json"
         names = read_json(index)["weight_map"].values() if index.exists() else [f"{stem}.{suffix}"]

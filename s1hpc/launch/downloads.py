@@ -29,17 +29,21 @@ def download(run: Run, steps: Iterable[Step], announce: Callable[[str], None] = 
     """Download what the cache lacks, at the revisions that the run pins."""
     for each in wanted(steps):
         announce(name_of(each))
-        if "model" in each:
-            model_folder(each["model"], run, each["weights"])
-        else:
-            fetch_data(Source.model_validate(each["data"]), run)
+        download_one(run, each)
+
+
+def download_one(run: Run, download: Download) -> None:
+    if "model" in download:
+        model_folder(download["model"], run, download["weights"])
+    else:
+        fetch_data(Source.model_validate(download["data"]), run)
 
 
 def use_profile_cache(plan: Plan) -> None:
     """Look where the jobs will look."""
-    os.environ.update(
-        {name: str(plan.cluster.env[name]) for name in ("HF_HOME", "HF_HUB_CACHE") & plan.cluster.env.keys()}
-    )
+    for name in ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"):
+        if name in plan.cluster.env:
+            os.environ[name] = str(plan.cluster.env[name])
 
 
 def unknown_models(plan: Plan, steps: Iterable[Step]) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import s1hpc
 from s1hpc.launch import slurm
 from s1hpc.launch.agenda import Agenda
+from s1hpc.launch.revisions import pin_for_work
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import fingerprint, replacing
 
@@ -18,6 +19,7 @@ PACKAGES = ("torch", "transformers", "vllm", "math-verify", "submitit")
 def commit(agenda: Agenda) -> None:
     """The caller holds the run's claim."""
     plan, run = agenda.plan, agenda.plan.run
+    pin_for_work(plan, agenda.steps)
     slurm.cancel(agenda.obsolete)
     for result in run.results(plan.steps).values():
         if result.step in agenda.afresh:
