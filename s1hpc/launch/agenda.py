@@ -64,7 +64,7 @@ def _decide(plan: Plan, found: Survey, by_hand: bool) -> Agenda:
     established = _established(plan, found)
     if "curate" in plan.stages and established.get("curate") not in plan.keys:
         plan = plan.protecting()
-    agenda = _sort_out(plan, found, afresh=[])
+    agenda = _sort_out(plan, found, afresh=_incomplete(plan, established))
     request = plan.request
     if replaced := [stage for stage, key in established.items() if key not in plan.keys]:
         if not request.redo:
@@ -90,6 +90,25 @@ def _established(plan: Plan, found: Survey) -> dict[str, str]:
         for step in plan.earlier_steps
         if step.publishes in GUARDED and (found.taken(step) or (step.name in results and results[step.name].done))
     }
+
+
+def _incomplete(plan: Plan, established: dict[str, str]) -> list[Step]:
+    """A curation or training that was finished, but lacks a file that is wanted now. It must not be written over."""
+    results = plan.run.results(plan.steps)
+    incomplete = []
+    for step in plan.steps:
+        result = results.get(step.name)
+        if step.publishes not in GUARDED or result is None or result.done or not result.was_finished:
+            continue
+        if established.get(step.stage) == step.key and not plan.request.redo:
+            lacking = next(name for name in step.outputs if not (result.folder / name).exists())
+            raise UserError(
+                f"the run's {GUARDED[step.stage]} is finished, and did not keep {lacking.partition('/')[0]}; "
+                f"to do it again, give {step.stage} with --redo, or choose another --run"
+            )
+        if step.stage in plan.stages:
+            incomplete.append(step)
+    return incomplete
 
 
 def _sort_out(plan: Plan, found: Survey, afresh: list[Step]) -> Agenda:

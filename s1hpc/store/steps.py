@@ -112,6 +112,11 @@ class Result:
         return self._whole_split is not None
 
     @property
+    def was_finished(self) -> bool:
+        """Whether any shard has ever finished here, whatever has been lost since."""
+        return (self.folder / ".id").exists()
+
+    @property
     def missing(self) -> list[int]:
         """The shards that are still to do."""
         if self.done:

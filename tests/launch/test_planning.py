@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from commands import refusal, s1hpc, sh, write_job
+from commands import refusal, s1hpc, sh, traces, write_job
 from s1hpc import api
 from s1hpc.errors import UserError
 from s1hpc.launch.profile import describe, node_kinds
+from s1hpc.launch.recording import commit
 from s1hpc.settings.files import shipped
 from s1hpc.settings.validation import typed_value
-from support import SMOLLM
+from support import SMOLLM, do_steps, write_rows
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -201,3 +202,19 @@ def test_the_sbatch_scripts_can_be_written_out():
     s1hpc("init", "--scripts", "mine")
     assert sh("ls", "mine").split() == ["all.sh", "curate.sbatch", "eval.sbatch", "report.sbatch", "train.sbatch"]
     assert "--force" in refusal("init", "--scripts", "mine")
+
+
+def test_asking_for_epochs_after_training_never_writes_over_the_model(here, tiny_model):
+    data = write_rows(here / "traces.jsonl", traces(2))
+    job = {"model": str(tiny_model), "train": {"data": data, "epochs": 2}, "eval": {"benchmarks": data, "caps": 4}}
+    trained = do_steps("run", job, until="train")["train"].folder
+    weights = (trained / "model/model.safetensors").read_bytes()
+    for stage in ("all", "eval"):
+        with pytest.raises(UserError, match="training is finished, and did not keep epoch1; to do it again"):
+            api.preview(stage, run="run", settings={"eval.models": "epochs"})
+
+    agenda = api.preview("all", run="run", settings={"eval.models": "epochs"}, redo=True)
+    assert "train" in agenda.todo
+    commit(agenda)
+    assert not trained.exists()
+    assert [path.read_bytes() for path in Path("run").glob("results/*-replaced-*/model/*.safetensors")] == [weights]
