@@ -8,6 +8,7 @@ import pytest
 
 from commands import ROOT, sh
 from s1hpc import api
+from s1hpc.errors import WorkError
 
 
 def table(folder):
@@ -25,3 +26,11 @@ def test_an_old_run_is_done_and_gives_the_same_results(here, version):
     for old, new in zip(table("run/report"), table("again"), strict=True):
         assert old.items() <= new.items()
     assert len(Path("run/curate/selected.jsonl").read_text().splitlines()) == 8
+
+
+def test_an_old_run_that_has_lost_transcripts_gives_no_scores(here):
+    sh("tar", "-xf", ROOT / "tests/fixtures/format-1.tar.gz")
+    with next(Path("run/results").glob("eval-*/transcripts/*.jsonl")).open("r+b") as file:
+        file.write(bytes(8))
+    with pytest.raises(WorkError, match=r"eval-\S+ is damaged: it has lost 1 graded"):
+        list(api.export("run"))

@@ -9,7 +9,7 @@ from typing import Any
 
 from s1hpc.data.rows import Problem
 from s1hpc.data.transcripts import Grade, Transcript, read_transcripts, stored_grades, stored_problems
-from s1hpc.errors import UserError
+from s1hpc.errors import UserError, WorkError
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.secrets import hide
 from s1hpc.store.files import read_json, read_lines
@@ -76,9 +76,17 @@ class Snapshot:
     def graded(self, model: Model) -> Iterator[tuple[Transcript, dict[str, Grade]]]:
         """Each transcript of a model, with its grades by setting, in no particular order."""
         grades = self._grades
+        unseen = {key for key in grades if key[0] == model.label}
         for transcript in self._transcripts(model):
-            if found := grades.get((model.label, transcript.benchmark, transcript.problem, transcript.sample)):
-                yield transcript, found
+            key = model.label, transcript.benchmark, transcript.problem, transcript.sample
+            if key in grades:
+                unseen.remove(key)
+                yield transcript, grades[key]
+        if unseen:
+            raise WorkError(
+                f"{self.results[model.step].folder} is damaged: it has lost {len(unseen):,} graded transcripts; "
+                "delete that folder and run again, which rebuilds them from the cache"
+            )
 
     def _transcripts(self, model: Model) -> Iterator[Transcript]:
         return read_transcripts(self.results[model.step].folder) if model.step in self.results else iter(())

@@ -13,7 +13,7 @@ from s1hpc.data.traces import read_traces
 from s1hpc.errors import UserError
 from s1hpc.settings.job import Job
 from s1hpc.settings.train import Train
-from s1hpc.store.files import read_lines, replacing, write_lines
+from s1hpc.store.files import read_whole_lines, replacing, write_lines
 from s1hpc.store.task import Task
 from s1hpc.thinking.chat import Chat
 
@@ -72,7 +72,7 @@ def _encoded(traces: Iterator[Trace], chat: Chat) -> Iterator[tuple[Trace, tuple
 
 def _traces(settings: Train, task: Task) -> Iterator[Trace]:
     if not settings.data:
-        for row in read_lines(task.inputs["select"].folder / "selected.jsonl"):
+        for row in read_whole_lines(task.inputs["select"].folder / "selected.jsonl"):
             yield Trace(row["id"], row["question"], row["thinking"], row["answer"])
     for source in (source.with_columns(settings.columns) for source in settings.data):
         for row, trace in enumerate(read_traces(source, task.run), 1):
