@@ -32,7 +32,8 @@ def pin_for_work(plan: Plan, steps: list[Step]) -> None:
 def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[downloads.Download]:
     """Ask the hub once for each repository that has no pin yet. Returns the downloads whose cached copy is outdated.
 
-    Without an answer nothing is pinned here, and the first step to read the repository pins the cache's commit.
+    Without an answer, the first step to read the repository pins the commit in its cache. A task of a user's own script
+    pins that at once, or each of the others would wait for the hub in turn while holding the run's claim.
     """
     pins = plan.run.record()["revisions"] if plan.run.exists else {}
     unpinned: dict[Repository, list[downloads.Download]] = {}
@@ -59,6 +60,8 @@ def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[down
             plan.run.pin(repository.pin_name, partial(str, commit))
         if cached and not commit:
             log.warning(f"No word from the hub on {repository.name}; taking the cached copy, commit {cached.name[:8]}.")
+            if plan.machine is ONE_PROCESS and cached.is_dir():
+                plan.run.pin(repository.pin_name, partial(str, cached.name))
         elif cached and cached.name != commit:
             outdated += [download for download in wanted if not download.get("weights") or has_weights(cached)]
     return outdated

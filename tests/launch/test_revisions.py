@@ -12,6 +12,7 @@ from s1hpc import api
 from s1hpc.data import hub as hub_module
 from s1hpc.data.hub import model_folder
 from s1hpc.data.problems import read_problems
+from s1hpc.launch import entry
 from s1hpc.launch.recording import commit
 
 # ruff: noqa: F811 (imported fixtures)
@@ -84,3 +85,22 @@ def test_without_the_hub_the_cache_is_taken_and_that_is_said(outdated_cache, hub
     assert not hub.requests
     for name in ("me/model", "me/quiz"):
         assert f"No word from the hub on {name}; taking the cached copy" in caplog.text
+
+
+def start_by_hand(**settings):
+    """All that a task of a user's own script does before its work."""
+    return entry._record("eval", {"job": "job.yaml", "run": "new", "settings": settings})
+
+
+def test_of_a_scripts_tasks_only_the_first_waits_for_a_silent_hub(outdated_cache, monkeypatch):
+    asked = []
+
+    def silence(repository):
+        asked.append(repository.name)
+        raise repository.unavailable()
+
+    monkeypatch.setattr(hub_module.Repository, "refresh", silence)
+    for _ in range(3):
+        run = start_by_hand()
+    assert len(asked) == 1
+    assert (model_folder(run.record()["job"]["model"], run) / "model.safetensors").read_text() == "1"
