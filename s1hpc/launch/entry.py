@@ -75,8 +75,9 @@ def _record(name: str, options: dict[str, Any]) -> Run:
     with run.claim(SILENCE_SECONDS):
         agenda = make_agenda(make_plan(request, ONE_PROCESS), by_hand=True)
         require(agenda, FOR_WORK)
-        commit(agenda)
+        # Before `commit` imports huggingface_hub, which reads its variables only once.
         os.environ.update(
             {name: str(value) for name, value in agenda.plan.cluster.env.items() if name not in os.environ}
         )
+        commit(agenda)
         return Run(run.path, frozen=run.record())

@@ -42,7 +42,7 @@ def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[down
         repository = Repository.named(kind, downloads.name_of(download))
         if repository.pin_name not in pins and not repository.is_at_commit:
             unpinned.setdefault(repository, []).append(download)
-    if unpinned:
+    if unpinned and plan.machine is not ONE_PROCESS:  # In a user's script, its own variables come first.
         downloads.use_profile_cache(plan)
 
     outdated = []

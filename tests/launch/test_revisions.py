@@ -1,6 +1,7 @@
 """Which commit of a hub repository a new run takes."""
 
 import json
+import os
 import socket
 
 import pytest
@@ -104,3 +105,16 @@ def test_of_a_scripts_tasks_only_the_first_waits_for_a_silent_hub(outdated_cache
         run = start_by_hand()
     assert len(asked) == 1
     assert (model_folder(run.record()["job"]["model"], run) / "model.safetensors").read_text() == "1"
+
+
+def test_a_script_asks_the_hub_with_its_own_variables_and_then_the_profiles(outdated_cache, monkeypatch):
+    seen = set()
+
+    def note_variables(repository):
+        seen.add((os.environ["HF_HOME"], os.environ.get("HF_OF_THE_PROFILE")))
+        raise repository.unavailable()
+
+    monkeypatch.setattr(hub_module.Repository, "refresh", note_variables)
+    monkeypatch.setattr(os, "environ", os.environ | {"HF_HOME": "of-the-script"})
+    start_by_hand(**{"cluster.env": {"HF_HOME": "of-the-profile", "HF_OF_THE_PROFILE": 77}})
+    assert seen == {("of-the-script", "77")}
