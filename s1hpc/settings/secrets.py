@@ -14,12 +14,13 @@ SECRET_NAME = re.compile(
     re.VERBOSE,
 )
 VOCABULARY_NAME = re.compile(r"(^|_)(bos|eos|pad|unk|sep|cls|mask|start|stop|end|think|image|video|audio|per)_token$")
+OPAQUE_VALUE = re.compile(r"(?=.*\d)[\w-]{20,}")
 SWITCHES = {"", "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none"}
 
 KNOWN_KEY = re.compile(
-    r"""\b(hf_[A-Za-z0-9]{30,} | sk-ant-[\w-]{8,} | sk-(proj-[\w-]{20,}|[A-Za-z0-9]{32,}))
+    r"""\b(hf_[A-Za-z0-9]{30,} | sk-ant-[\w-]{8,} | sk-((proj|or)-[\w-]{20,}|[A-Za-z0-9]{32,}))
     | \b(gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{30,} | AKIA[A-Z0-9]{16})
-    | (?<=://)[^\s/:@]*:(?!\$)[^\s/@]+@  # The user and password in an address.
+    | (?<=://)[^\s/:@]*:(?!\$)[^\s/@]+@(?!sha256:)  # The user and password in an address.
     | (?<=Bearer\ )[\w.-]{16,}""",
     re.VERBOSE,
 )
@@ -93,9 +94,11 @@ def _hide_in_list(items: list[Any] | tuple[Any, ...], key: str) -> Iterator[Any]
 
 def _is_secret(name: str, value: str) -> bool:
     name = name.lower().replace("-", "_").strip("_")
+    value = value.strip("\"';,}")
+    if name.endswith("_key") and OPAQUE_VALUE.fullmatch(value):
+        return True
     if not SECRET_NAME.search(name) or VOCABULARY_NAME.search(name):
         return False
-    value = value.strip("\"';,}")
     is_read_from_elsewhere = value.startswith(("$", "`", "~/", "./"))
     is_key_file = name == "key" and "/" in value
     return not (is_read_from_elsewhere or is_key_file or value.lower() in SWITCHES)

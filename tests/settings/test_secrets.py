@@ -26,6 +26,8 @@ SECRET = "d0n0tsh0w"
         {"cluster.setup": ["module load cuda", f"export A=1 ANTHROPIC_API_KEY='{SECRET}'"]},
         {"cluster.setup": f"hf auth login --token {SECRET}"},
         {"cluster.setup": f"wandb login {SECRET * 4}"},
+        {"cluster.setup": f"export MY_KEY={SECRET * 3}"},
+        {"cluster.env.ROUTER": f"sk-or-v1-{SECRET * 3}"},
         {"cluster.prefix": ["tool", "--password", SECRET]},
         {"cluster.srun": [f"--export=ALL,WANDB_API_KEY={SECRET}"]},
         {"cluster.sbatch.export": f"ALL,HF_TOKEN={SECRET}"},
@@ -56,6 +58,8 @@ def test_innocent_settings_are_no_secrets():
         'hf auth login --token "$HF_TOKEN"',
         "export https_proxy=http://me:$PASSWORD@127.0.0.1:9",
         "source /opt/sk-learn-environment-of-the-whole-group/bin/activate",
+        "apptainer pull docker://ubuntu:22.04@sha256:0e5e4a57c2499249aafc3b40fcd541e9",
+        "export SORT_KEY=length",
     ]
     arguments = {"max_num_batched_tokens": 8192, "hf_token": True, "tokenizer": "me/other", "eos_token": "<|end|>"}
     evaluation = {"engine_arguments": arguments, "prompt": "Find the password: {question}"}
