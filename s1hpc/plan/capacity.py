@@ -18,6 +18,8 @@ HOST_BYTES_PER_OFFLOADED_PARAMETER = 22.4
 """16, and room for pinned weights and gradients, whose blocks torch rounds up to powers of two."""
 OFFLOADED_PARAMETERS_PER_SECOND = 4e8
 """How fast a rank copies its shard over PCIe and updates it on the CPU: an assumption, not a measurement."""
+CHECKPOINT_BYTES_PER_PARAMETER = 12
+EXPORT_BYTES_PER_PARAMETER = 2
 MOST_NODES = 64
 CONTEXTS_IN_MEMORY = 4
 ENGINE_SHARE_OF_MEMORY = 0.9
@@ -101,10 +103,12 @@ class Capacity:
         peak_bytes = memory.peak_bytes(tokens, memory.least_recomputed(tokens, accumulating), accumulating)
         samples = min(settings.epochs * (rows or math.inf), settings.batch_size * (settings.max_steps or math.inf))
         gpu_hours = samples * self.gpu_seconds_per_sample(flops_per_second) / 3600
-        # A checkpoint takes 12 bytes a parameter and an export 2. Any job may be warned and save one checkpoint. In a
-        # job long enough to save by the clock, that stays until the next is whole.
+        # Any job may be warned and save one checkpoint. In a job long enough to save by the clock, that stays until the
+        # next is whole.
         twice = 60 * gpu_hours / (self.nodes * self.gpus_per_node) > settings.checkpoint_minutes
-        disk_bytes = (12 + 2 * (exports - 1) + (12 if twice else 2)) * self.shape.parameters
+        kept = CHECKPOINT_BYTES_PER_PARAMETER + EXPORT_BYTES_PER_PARAMETER * (exports - 1)
+        being_written = CHECKPOINT_BYTES_PER_PARAMETER if twice else EXPORT_BYTES_PER_PARAMETER
+        disk_bytes = (kept + being_written) * self.shape.parameters
         estimate = {"gpu_memory_gb": peak_bytes / GIB, "disk_gb": disk_bytes / 1e9}
         return estimate | {"gpu_hours": gpu_hours} if math.isfinite(gpu_hours) else estimate
 

@@ -1,6 +1,5 @@
 """What a GPU step needs of its node: a driver that can run torch's kernels, and a compiler."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from s1hpc.launch.environment import driver_cuda_version
 from s1hpc.rehearse.checklist import COMPILER, DRIVER, Checklist
 from s1hpc.store.task import Device
 from s1hpc.train.compiler import COMPILER_FIX, compiler_fault
+from s1hpc.train.ranks import own_device
 
 USABLE_SHARE = 0.85
 """Of the memory in a card's name. An L4 of "24 GB" has 22 GiB."""
@@ -73,14 +73,8 @@ def _check_compiler(checks: Checklist, needed: bool, find_fault: Callable[[], st
     return fault
 
 
-def _own_device(device: Device) -> torch.device:
-    if device == "cpu":
-        return torch.device("cpu")
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-
-
 def _try_card() -> FoundCard:
-    device = _own_device("cuda")
+    device = own_device("cuda")
     try:
         torch.cuda.set_device(device)
         square = torch.ones(64, 64, device=device)
@@ -96,4 +90,4 @@ def _try_card() -> FoundCard:
 
 
 def _compiler_fault(device: Device) -> str | None:
-    return compiler_fault(_own_device(device))
+    return compiler_fault(own_device(device))

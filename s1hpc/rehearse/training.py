@@ -14,6 +14,7 @@ import torch
 
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.launch.worker import SAVING_SHARE_OF_WARNING
+from s1hpc.plan.capacity import CHECKPOINT_BYTES_PER_PARAMETER, EXPORT_BYTES_PER_PARAMETER
 from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.checklist import Checklist, disk_shortage
@@ -44,8 +45,6 @@ PATIENCE = timedelta(minutes=3)
 """How long a rank waits for the others: short enough to name a dead link well within the job's limit."""
 COMPILING_STEPS = 2
 SAVED_STEP = STEPS - 2
-CHECKPOINT_BYTES_PER_PARAMETER = 12
-EXPORT_BYTES_PER_PARAMETER = 2
 
 
 def rehearse(

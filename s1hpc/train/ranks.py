@@ -54,16 +54,22 @@ class Ranks:
         return 2 * message.nbytes * (self.size - 1) / self.size / self.most(min(seconds))[0]
 
 
+def own_device(device_type: str) -> torch.device:
+    """This rank's GPU, or the CPU."""
+    if device_type != "cuda":
+        return torch.device("cpu")
+    # Where Slurm binds GPUs to tasks, each sees only its own.
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
 @contextmanager
 def joined(device_type: str, patience: timedelta = PATIENCE) -> Iterator[Ranks]:
     """Join the ranks that the environment names, as torchrun would set it. With none named, work alone."""
-    device = torch.device("cpu")
     if device_type == "cuda":
         if "PYTORCH_ALLOC_CONF" not in os.environ:  # Each pass has new sizes, which would fragment fixed segments.
             os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
-        # Where Slurm binds GPUs to tasks, each sees only its own.
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        torch.cuda.set_device(device)
+        torch.cuda.set_device(own_device(device_type))
+    device = own_device(device_type)
     backend = "nccl" if device_type == "cuda" else "gloo"
     ours = not dist.is_initialized()
     if ours and int(os.environ.get("WORLD_SIZE", 1)) > 1:
