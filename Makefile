@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # The torch of vLLM's CPU build. `test-official` has the one that the vllm extra installs.
 TORCH := torch==2.13.0
 TEST_MODEL := $(BIN)/python -c \
-	"from s1hpc.data.hub import model_folder; model_folder('HuggingFaceTB/SmolLM2-135M-Instruct', None)"
+	"from s1hpc.models.download import model_folder; model_folder('HuggingFaceTB/SmolLM2-135M-Instruct', None)"
 # It wants every core, so it runs alone.
 DEMO_TEST := tests/test_recipe.py::test_the_demo_curve_rises_by_50_points
 

@@ -17,8 +17,8 @@ from typing import Any
 from unittest import mock
 
 from claude_server import ClaudeServer, Request
-from s1hpc.data.hub import model_folder
-from s1hpc.thinking.replies import PlainReply
+from s1hpc.generate.replies import PlainReply
+from s1hpc.models.download import model_folder
 from support import SMOLLM, do_steps, write_rows
 
 DATA = Path(os.environ["S1HPC_TEST_DATA"]).resolve() / "data"

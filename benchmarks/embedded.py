@@ -15,10 +15,10 @@ from functools import partial
 from sweeping import Ids, alone, gsm8k_prompts, on_engine, stock, together, unopened_chat
 
 from s1hpc.engines.base import Engine, Request
-from s1hpc.engines.embedded import EmbeddedEngine
+from s1hpc.engines.embedded.engine import EmbeddedEngine
+from s1hpc.generate.forcing import TokenFormat
+from s1hpc.models.shapes import known_shape
 from s1hpc.settings.evaluate import Budget
-from s1hpc.settings.shapes import known_shape
-from s1hpc.thinking.forcing import Rules
 
 PROBLEMS, TOKENS, CONTEXT, TARGET = 16, 64, 1024, 1.5
 CACHE_GIB, STEP_GIB = 0.25, 0.25
@@ -35,7 +35,7 @@ def peak_gib() -> float:
 
 def main() -> None:
     chat = unopened_chat()
-    prompts, rules = gsm8k_prompts(chat, PROBLEMS), Rules.of(chat, TOKENS, CONTEXT)
+    prompts, rules = gsm8k_prompts(chat, PROBLEMS), TokenFormat.of(chat, TOKENS, CONTEXT)
     plain = [Request(at, prompt, TOKENS, rules.turn_end.stop) for at, prompt in enumerate(prompts)]
     cap = Budget(f"cap{TOKENS}", TOKENS)
 

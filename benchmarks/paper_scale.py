@@ -13,12 +13,12 @@ from contextlib import closing
 import numpy as np
 from sweeping import MODEL, Ids, public, together
 
-from s1hpc.data.hub import model_folder
+from s1hpc.generate.forcing import TokenFormat
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import model_folder
+from s1hpc.models.shapes import known_shape
 from s1hpc.settings.evaluate import Budget
-from s1hpc.settings.shapes import known_shape
 from s1hpc.store.files import read_json
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.forcing import Rules
 from scripted_vllm import open_scripted
 
 TARGET = 3
@@ -55,7 +55,7 @@ def natural_ends() -> list[set[int]]:
 class Script:
     """The model: it repeats one word, and ends where the real one did."""
 
-    def __init__(self, chat: Chat, rules: Rules, problems: int) -> None:
+    def __init__(self, chat: Chat, rules: TokenFormat, problems: int) -> None:
         lines = public("data/benchmarks/aime24.jsonl").read_bytes().splitlines()[:problems]
         self.prompts = [chat.thinking_ids(json.loads(line)["problem"]) for line in lines]
         self._ends = natural_ends()
@@ -78,7 +78,7 @@ class Script:
         return [WORD] * min(ahead) + [self._end_thinking]
 
 
-def simulate(gpus: int, chat: Chat, rules: Rules, script: Script, watermark: float) -> float:
+def simulate(gpus: int, chat: Chat, rules: TokenFormat, script: Script, watermark: float) -> float:
     engine, worker = open_scripted(
         chat.folder,
         script.generate,
@@ -115,7 +115,7 @@ def main() -> None:
     arguments = parser.parse_args()
     chat = Chat.load(model_folder(MODEL, None), "s1")
     chat.context = CONTEXT
-    rules = Rules.of(chat, max_answer=2048)
+    rules = TokenFormat.of(chat, max_answer=2048)
     script = Script(chat, rules, arguments.problems)
     print("| H100s | KV tokens | | Decoded | Through the model | Steps |\n|--:|--:|---|--:|--:|--:|")
     ratios = {gpus: simulate(gpus, chat, rules, script, arguments.watermark) for gpus in arguments.gpus}

@@ -19,10 +19,10 @@ from typing import Any
 from sweeping import Generate, Ids, alone, gsm8k_prompts, on_engine, stock, together, unopened_chat
 
 from s1hpc.engines.base import Request
-from s1hpc.engines.opening import open_engine
+from s1hpc.engines.registry import open_engine
+from s1hpc.generate.forcing import TokenFormat
 from s1hpc.settings.evaluate import Budget
 from s1hpc.store.files import digest, read_json, write_json
-from s1hpc.thinking.forcing import Rules
 
 BUDGETS = [Budget(f"cap{2**n}", 2**n) for n in range(3, 10)] + [Budget(f"wait{n}", 512, n) for n in (1, 2, 4, 6)]
 RUNS = ["together", *(budget.name for budget in BUDGETS)]
@@ -55,7 +55,7 @@ class Recorded:
 def measure(name: str, runs: list[str], problems: int, out: Path) -> None:
     """A start-up is all that this process does before the first request, imports included."""
     chat = unopened_chat()
-    prompts, rules = gsm8k_prompts(chat, problems), Rules.of(chat, MAX_ANSWER, CONTEXT)
+    prompts, rules = gsm8k_prompts(chat, problems), TokenFormat.of(chat, MAX_ANSWER, CONTEXT)
     engine: Any = None
     if name == "vllm" or "together" in runs:
         size = len(chat.tokenizer)

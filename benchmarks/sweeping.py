@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from s1hpc.data.hub import model_folder
 from s1hpc.engines.base import Engine, Request, Sampling
+from s1hpc.generate.driver import Driver, Sample
+from s1hpc.generate.forcing import BudgetForcing, TokenFormat
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import model_folder
 from s1hpc.settings.evaluate import Budget
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.driver import Driver, Sample
-from s1hpc.thinking.forcing import Forced, Rules
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -38,10 +38,12 @@ def gsm8k_prompts(chat: Chat, count: int) -> list[Ids]:
     return [chat.plain_ids(json.loads(line)["question"]) for line in lines]
 
 
-def together(engine: Engine, prompts: Sequence[Ids], budgets: Sequence[Budget], rules: Rules) -> dict[str, list[Ids]]:
+def together(
+    engine: Engine, prompts: Sequence[Ids], budgets: Sequence[Budget], rules: TokenFormat
+) -> dict[str, list[Ids]]:
     """The package's way. For each setting, each problem's thinking and then its answer."""
     driver = Driver(lambda: engine, Sampling(), seed=0, memo=None)
-    machines = [Forced(prompt, budgets, rules) for prompt in prompts]
+    machines = [BudgetForcing(prompt, budgets, rules) for prompt in prompts]
     for number, machine in enumerate(machines):
         driver.admit(Sample(str(number), 0, machine, None))
     finished = 0
@@ -51,7 +53,7 @@ def together(engine: Engine, prompts: Sequence[Ids], budgets: Sequence[Budget], 
     return {name: [ids for each in column for ids in (each.thinking, each.answer)] for name, column in outcomes.items()}
 
 
-def alone(generate: Generate, prompts: Sequence[Ids], budget: Budget, rules: Rules) -> list[Ids]:
+def alone(generate: Generate, prompts: Sequence[Ids], budget: Budget, rules: TokenFormat) -> list[Ids]:
     """The reference's way with one setting: a batch for each round of thinking, and one for the answers."""
     assert budget.cap
     thinking: list[Ids] = [[] for _ in prompts]

@@ -25,9 +25,9 @@ from datasets import Dataset
 from transformers import AutoConfig, AutoModelForCausalLM, PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer  # type: ignore[import-not-found, unused-ignore]
 
-from s1hpc.data.hub import model_folder
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import model_folder
 from s1hpc.settings.train import Train
-from s1hpc.thinking.chat import Chat
 from s1hpc.train.batches import Sample
 from s1hpc.train.layout import choose_layout, keep_freed_memory
 from s1hpc.train.ranks import joined

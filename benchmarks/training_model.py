@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from paper_lengths import COUNTS, paper_steps  # type: ignore[import-not-found, unused-ignore]
 from s1hpc.cards import H100
-from s1hpc.settings.shapes import known_shape
+from s1hpc.models.shapes import known_shape
 from s1hpc.train.batches import balance
 from s1hpc.train.memory import GIB, Memory, flops
 

@@ -20,16 +20,16 @@ from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import slurm
 from s1hpc.launch import status as watching
 from s1hpc.launch.logs import log_files, read_logs
+from s1hpc.launch.queue_state import await_endings, read_queue
 from s1hpc.launch.status import RunStatus
-from s1hpc.launch.survey import await_endings, survey
 from s1hpc.store.files import write_text
 from s1hpc.store.run import Run
 
 if TYPE_CHECKING:
     from s1hpc.data.inspection import Inspection
     from s1hpc.evaluate.ask import Piece
-    from s1hpc.launch.agenda import Agenda
     from s1hpc.launch.checks import Check
+    from s1hpc.launch.pending import PendingWork
     from s1hpc.plan.machine import Machine
     from s1hpc.plan.request import Plan
     from s1hpc.rehearse.findings import Rehearsal
@@ -57,60 +57,60 @@ def _with_call(function: str, stages: Sequence[str], options: dict[str, Any]) ->
     return {"command": f"api.{function}({', '.join(arguments)})", **options}
 
 
-def _agenda(plan: Plan, checks: list[Check]) -> Agenda:
-    from s1hpc.launch.agenda import make_agenda
+def _pending(plan: Plan, checks: list[Check]) -> PendingWork:
     from s1hpc.launch.checks import require
+    from s1hpc.launch.pending import pending_work
 
-    require(agenda := make_agenda(plan), checks)
-    return agenda
+    require(pending := pending_work(plan), checks)
+    return pending
 
 
 @contextmanager
-def _claimed(stages: Sequence[str], options: dict[str, Any], machine: Machine | None) -> Iterator[Agenda]:
+def _claimed(stages: Sequence[str], options: dict[str, Any], machine: Machine | None) -> Iterator[PendingWork]:
     from s1hpc.launch import checks
 
     needed = checks.FOR_RUN if machine else checks.FOR_SUBMIT
     plan = _plan(stages, options, machine)
     if not plan.recorded:  # So that a mistake leaves no folder behind.
-        _agenda(plan, needed)
+        _pending(plan, needed)
     with plan.run.claim():
         await_endings(plan.run)
-        agenda = _agenda(_plan(stages, options, machine) if plan.run.exists else plan, needed)
-        if agenda.survey.error:
-            raise WorkError(f"cannot tell what is already queued ({agenda.survey.error}); try again later")
-        yield agenda
+        pending = _pending(_plan(stages, options, machine) if plan.run.exists else plan, needed)
+        if pending.queue.error:
+            raise WorkError(f"cannot tell what is already queued ({pending.queue.error}); try again later")
+        yield pending
 
 
-def dry_run(*stages: str, **options: Any) -> tuple[Agenda, dict[str, str]]:
+def dry_run(*stages: str, **options: Any) -> tuple[PendingWork, dict[str, str]]:
     """What `submit` would do, and each step's batch script. Needs no Slurm, and writes nothing to the run."""
     from s1hpc.launch.checks import FOR_DRY_RUN
     from s1hpc.launch.submissions import Submission
     from s1hpc.launch.submit import scripts
 
-    agenda = _agenda(_plan(stages, options), FOR_DRY_RUN)
-    made = scripts(agenda, Submission.new(agenda.plan.run), ask_slurm=False)
-    return agenda, {each.step.name: each.text for each in made}
+    pending = _pending(_plan(stages, options), FOR_DRY_RUN)
+    made = scripts(pending, Submission.new(pending.plan.run), ask_slurm=False)
+    return pending, {each.step.name: each.text for each in made}
 
 
-def preview(*stages: str, **options: Any) -> Agenda:
+def preview(*stages: str, **options: Any) -> PendingWork:
     """What `run` would do. Writes nothing."""
     from s1hpc.launch.checks import FOR_DRY_RUN
     from s1hpc.launch.local import this_machine
 
-    return _agenda(_plan(stages, options, this_machine()), FOR_DRY_RUN)
+    return _pending(_plan(stages, options, this_machine()), FOR_DRY_RUN)
 
 
-def submit(*stages: str, **options: Any) -> tuple[Agenda, dict[str, str]]:
+def submit(*stages: str, **options: Any) -> tuple[PendingWork, dict[str, str]]:
     """Queue what the stages still need on Slurm. Returns the agenda, and each queued step's job id."""
     from s1hpc.launch.submit import submit
 
-    with _claimed(stages, _with_call("submit", stages, options), None) as agenda:
-        return agenda, submit(agenda)
+    with _claimed(stages, _with_call("submit", stages, options), None) as pending:
+        return pending, submit(pending)
 
 
 def run(
     *stages: str,
-    on_plan: Callable[[Agenda], None] = _ignore,
+    on_plan: Callable[[PendingWork], None] = _ignore,
     on_status: Callable[[RunStatus], None] = _ignore,
     **options: Any,
 ) -> Path:
@@ -118,18 +118,18 @@ def run(
     from s1hpc.launch.local import run_here, this_machine
 
     machine = this_machine()
-    with _claimed(stages, _with_call("run", stages, options), machine) as agenda:
-        on_plan(agenda)
-        run_here(agenda, machine, on_status)
-    return agenda.plan.run.path
+    with _claimed(stages, _with_call("run", stages, options), machine) as pending:
+        on_plan(pending)
+        run_here(pending, machine, on_status)
+    return pending.plan.run.path
 
 
 def doctor(*stages: str, **options: Any) -> dict[str, list[str]]:
     """The problems that the job would meet on the cluster, under the name of each check."""
     from s1hpc.launch.checks import FOR_DOCTOR
 
-    agenda = _agenda(_plan(stages, options), [])
-    return {name: [problem for check in checks for problem in check(agenda)] for name, checks in FOR_DOCTOR.items()}
+    pending = _pending(_plan(stages, options), [])
+    return {name: [problem for check in checks for problem in check(pending)] for name, checks in FOR_DOCTOR.items()}
 
 
 def rehearse(
@@ -188,7 +188,7 @@ def logs(
 def cancel(run: RunPath) -> list[str]:
     """End all that is queued or running, and return what was ended. Finished work stays."""
     opened = _open(run)
-    found, claimant = survey(opened), opened.claimant()
+    found, claimant = read_queue(opened), opened.claimant()
     if found.error:
         raise WorkError(f"cannot tell what is queued ({found.error}); try again later")
     jobs = list(dict.fromkeys(job.id.partition("_")[0] for job in found.jobs if job.live and job.id))

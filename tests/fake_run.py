@@ -5,13 +5,13 @@ import random
 import re
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Reply, Transcript, transcript_journal
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.files import digest, write_json, write_lines
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Allocation, Step
+from s1hpc.store.steps import Allocation, Role, Step
+from s1hpc.store.transcripts import Grade, Reply, Transcript, transcript_journal
 
 SETTINGS = ["cap0", "cap16", "cap32", "cap64", "cap128", "wait0", "wait1"]
 FUNNEL = {
@@ -93,7 +93,7 @@ def fake_run(
     if models:
         steps.append(_step("benchmarks", "eval"))
         for label, shown in models.items():
-            steps.append(_step(f"prompts-{label}", "eval", ["benchmarks"]))
+            steps.append(_step(f"prompts-{label}", "eval", ["benchmarks"], model=label))
             steps.append(_step(f"eval-{label}", "eval", [f"prompts-{label}"], model=label, settings=shown))
         steps.append(_step("grade", "eval", [f"eval-{label}" for label in models]))
     run = Run(folder)
@@ -136,7 +136,24 @@ def fake_run(
 
 
 def _step(name, stage, needs=(), **arguments):
-    return Step(name, stage, "", arguments, digest(name), list(needs), {}, [], 1, Allocation(), None, [], False, {})
+    role = Role.DECODE if name.startswith("eval-") else Role(name.partition("-")[0])
+    return Step(
+        name=name,
+        role=role,
+        stage=stage,
+        function="",
+        arguments=arguments,
+        key=digest(name),
+        needs=list(needs),
+        sources={},
+        downloads=[],
+        shards=1,
+        allocation=Allocation(),
+        publishes=None,
+        outputs=[],
+        online=False,
+        estimate={},
+    )
 
 
 def _metrics(step):

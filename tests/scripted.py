@@ -6,11 +6,11 @@ from array import array
 from contextlib import closing
 
 from s1hpc.engines.base import Output, Sampling
+from s1hpc.generate.cache import GenerationCache
+from s1hpc.generate.decoder import decode_all
+from s1hpc.generate.driver import Driver
+from s1hpc.generate.forcing import BudgetForcing, PlainGeneration
 from s1hpc.store.task import Task
-from s1hpc.thinking.decoder import decode_all
-from s1hpc.thinking.driver import Driver
-from s1hpc.thinking.forcing import Forced, Plain
-from s1hpc.thinking.memo import Memo
 
 GREEDY = Sampling()
 
@@ -105,13 +105,13 @@ def sweep(engine, chat, rules, questions, budgets, sampling=GREEDY, samples=1, s
 
     def machines(question):
         return (
-            Forced(chat.thinking_ids(question), forced, rules) if forced else None,
-            Plain(chat.plain_ids(question), plain[0].cap, rules) if plain else None,
+            BudgetForcing(chat.thinking_ids(question), forced, rules) if forced else None,
+            PlainGeneration(chat.plain_ids(question), plain[0].cap, rules) if plain else None,
         )
 
     outcomes = {}
     wanted = dict.fromkeys(questions, range(samples))
-    with closing(Driver(lambda: engine, sampling, seed, store and Memo(store))) as driver:
+    with closing(Driver(lambda: engine, sampling, seed, store and GenerationCache(store))) as driver:
         for question, sample in decode_all(driver, wanted, machines, Task(None, None, None, **task)):
             for budget in budgets:
                 outcome = sample.forced.outcome(budget.name) if budget.forced else sample.plain.outcome()

@@ -8,7 +8,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 
-from s1hpc.engines.opening import open_engine
+from s1hpc.engines.registry import open_engine
 from s1hpc.engines.vllm import ENVIRONMENT
 
 os.environ.update(ENVIRONMENT, VLLM_TARGET_DEVICE="cpu")

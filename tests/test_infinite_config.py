@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
+from s1hpc.models.chat import Chat
 from s1hpc.rehearse.miniature import _write_random_model
-from s1hpc.thinking.chat import Chat
 from s1hpc.train.export import write_configs
 
 LIMIT = [0.0, math.inf]

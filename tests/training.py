@@ -18,8 +18,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import cpu_varlen  # noqa: F401
 from s1hpc.errors import Interrupted
 from s1hpc.launch.calling import call, task_of
+from s1hpc.models.shapes import Shape, known_shape
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import Shape, known_shape
 from s1hpc.store.run import Run
 from s1hpc.train import export, kernels, loss
 from s1hpc.train.batches import Documents, Sample, balance, share, share_tokens, target_weights

@@ -13,7 +13,7 @@ from multiprocessing import active_children
 
 import pytest
 
-from s1hpc.engines.opening import open_engine
+from s1hpc.engines.registry import open_engine
 from support import unavailable
 
 ENGINES = ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)]

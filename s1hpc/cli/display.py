@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from s1hpc.launch.agenda import Agenda
+    from s1hpc.launch.pending import PendingWork
     from s1hpc.launch.status import RunStatus, StepStatus
     from s1hpc.store.steps import Step
 
@@ -87,11 +87,11 @@ def _estimate(estimate: Mapping[str, float], price: float | None) -> str:
     return ", ".join(part for part in parts if part)
 
 
-def changes(agenda: Agenda) -> list[str]:
+def changes(pending: PendingWork) -> list[str]:
     """Where the command's settings come from, and what they come to."""
-    plan = agenda.plan
+    plan = pending.plan
     lines = [] if plan.recorded else [f"New run of job {Path(plan.files['job']['path']).stem}, for {plan.job.model}"]
-    for key, old, new in agenda.changes:
+    for key, old, new in pending.changes:
         lines.append(f"Changing {key}: {_value(hide(old, key))} -> {_value(hide(new, key))}")
     for key, written, kept in plan.kept():
         undo = f"--set it to {_value(hide(written, key))} to undo that"
@@ -99,58 +99,58 @@ def changes(agenda: Agenda) -> list[str]:
     lines += plan.notes
     if plan.job.eval and "eval" in plan.stages:
         lines.append(f"Settings: {', '.join(budget.name for budget in plan.job.eval.budgets())}")
-    lines += [_model(agenda, step) for step in agenda.unfinished if step.name in plan.models]
+    lines += [_model(pending, step) for step in pending.unfinished if step.name in plan.models]
     return [plain(line) for line in lines]
 
 
-def _model(agenda: Agenda, step: Step) -> str:
+def _model(pending: PendingWork, step: Step) -> str:
     from s1hpc.launch.model_checks import engine_name, lacks_vllm
 
-    model = agenda.plan.models[step.name]
+    model = pending.plan.models[step.name]
     parts = [f"{model.name} as trained here" if model.trained_here else model.name]
     if model.shape:
         parts.append(f"{model.shape.parameters / 1e9:.3g}B parameters")
     if model.decoding:
-        engine = engine_name(agenda.plan, model)
+        engine = engine_name(pending.plan, model)
         if engine is None:
             engine = "vllm (transformers if the jobs' Python lacks it)"
-        elif lacks_vllm(agenda.plan, model):
+        elif lacks_vllm(pending.plan, model):
             engine = "transformers (vLLM is not installed)"
         parts.append(f"engine {engine}")
     parts.append(f"thinking format {model.format_name() or 'auto (its chat template is not at hand)'}")
     return f"Model of {step.name}: {', '.join(parts)}"
 
 
-def plan(agenda: Agenda, jobs: Mapping[str, str]) -> str:
-    price = agenda.plan.cluster.gpu.dollars_per_hour
+def plan(pending: PendingWork, jobs: Mapping[str, str]) -> str:
+    price = pending.plan.cluster.gpu.dollars_per_hour
     rows = [
         [
             step.name,
-            "queued" if step.name in jobs else agenda.state(step),
+            "queued" if step.name in jobs else pending.state(step),
             jobs.get(step.name, ""),
             _resources(step),
             duration(60 * step.allocation.minutes),
-            ", ".join(name for name in step.needs if name not in agenda.done),
+            ", ".join(name for name in step.needs if name not in pending.done),
             _estimate(step.estimate, price) or ("unknown" if step.allocation.gpus or step.online else ""),
         ]
-        for step in agenda.plan.steps
-        if step.stage in agenda.plan.stages
+        for step in pending.plan.steps
+        if step.stage in pending.plan.stages
     ]
     lines = table(["step", "state", "job", "resources", "limit", "after", "estimate"], rows)
     total: dict[str, float] = {}
-    for step in agenda.steps:
+    for step in pending.steps:
         for name in {"gpu_hours", "dollars"} & step.estimate.keys():
-            total[name] = total.get(name, 0) + step.estimate[name] * len(agenda.todo[step.name]) / step.shards
+            total[name] = total.get(name, 0) + step.estimate[name] * len(pending.todo[step.name]) / step.shards
     summary = ["", f"Estimated in all, as far as known: {_estimate(total, price)}."] if total else []
     return "\n".join(
-        [plain(f"Run {short(agenda.plan.run.path)}"), *changes(agenda), "", *lines, *summary, *_rate_bases(agenda)]
+        [plain(f"Run {short(pending.plan.run.path)}"), *changes(pending), "", *lines, *summary, *_rate_bases(pending)]
     )
 
 
-def _rate_bases(agenda: Agenda) -> list[str]:
+def _rate_bases(pending: PendingWork) -> list[str]:
     """A line for each source of the speeds behind the estimates and time limits."""
     steps_by_basis: dict[str, list[str]] = {}
-    for step in agenda.steps:
+    for step in pending.steps:
         if step.rate_basis and "gpu_hours" in step.estimate:
             steps_by_basis.setdefault(step.rate_basis, []).append(step.name)
     return [plain(f"Times of {', '.join(names)} are {basis}.") for basis, names in steps_by_basis.items()]

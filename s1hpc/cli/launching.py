@@ -22,14 +22,14 @@ def submit(stages: tuple[str, ...], dry_run: bool, **options: Any) -> None:
     Only what is neither done nor queued is queued, so the same command also resumes.
     """
     if dry_run:
-        agenda, scripts = api.dry_run(*stages, **options)
-        click.echo(display.plan(agenda, {}))
+        pending, scripts = api.dry_run(*stages, **options)
+        click.echo(display.plan(pending, {}))
         for name, script in scripts.items():
             click.echo(f"\n# ---- step {name} ----\n{script}", nl=False)
         return
-    agenda, jobs = api.submit(*stages, command=command_line(sys.argv[1:]), **options)
-    click.echo(display.plan(agenda, jobs))
-    follow = f"s1hpc {'status' if jobs or agenda.under_way else 'report'} {display.short(agenda.plan.run.path)}"
+    pending, jobs = api.submit(*stages, command=command_line(sys.argv[1:]), **options)
+    click.echo(display.plan(pending, jobs))
+    follow = f"s1hpc {'status' if jobs or pending.under_way else 'report'} {display.short(pending.plan.run.path)}"
     click.echo(f"\n{'' if jobs else 'Nothing to queue. '}Next: {follow}")
 
 
@@ -47,9 +47,9 @@ def run(stages: tuple[str, ...], dry_run: bool, **options: Any) -> None:
         return
     agendas = []
 
-    def announce(agenda: Any) -> None:
-        agendas.append(agenda)
-        for line in [*display.changes(agenda), *([] if agenda.todo else ["Nothing to do."])]:
+    def announce(pending: Any) -> None:
+        agendas.append(pending)
+        for line in [*display.changes(pending), *([] if pending.todo else ["Nothing to do."])]:
             click.echo(line, err=True)
 
     with display.following() as show:
@@ -77,12 +77,12 @@ def work(step: str, shard: int | None, manifest: Path | None, **options: Any) ->
     from s1hpc.launch.signals import Signals
 
     signals = Signals()
-    from s1hpc.launch import entry
+    from s1hpc.launch import work_command
 
     if manifest:
-        entry.work_as_submitted(manifest, step, shard, signals)
+        work_command.work_as_submitted(manifest, step, shard, signals)
     else:
-        entry.work_by_hand(step, shard, options | {"command": command_line(sys.argv[1:])}, signals)
+        work_command.work_by_hand(step, shard, options | {"command": command_line(sys.argv[1:])}, signals)
 
 
 COMMANDS = [submit, run, work]

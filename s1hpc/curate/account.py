@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 
-from s1hpc.curate.drawing import Candidate
-from s1hpc.curate.ledger import Row, kept
+from s1hpc.curate.pool import Row, kept
+from s1hpc.curate.selection import Candidate
 from s1hpc.errors import UserError
 from s1hpc.settings.curate import Curate
 

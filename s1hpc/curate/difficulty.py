@@ -1,7 +1,7 @@
 """Steps `solveN` and `judgeN`: a solver tries the rows that it can still change, and its attempts are graded."""
 
 from s1hpc.curate.generating import replies
-from s1hpc.curate.ledger import Row, kept, load_rows, store_rows, traces_of
+from s1hpc.curate.pool import Row, kept, load_rows, store_rows, traces_of
 from s1hpc.curate.verdicts import grade
 from s1hpc.grading.extract import reference
 from s1hpc.settings.curate import Curate

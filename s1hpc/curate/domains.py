@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import orjson
 
-from s1hpc.grading.client import Prompt, ask
+from s1hpc.claude.client import Prompt, ask
+from s1hpc.settings.claude import Claude
 from s1hpc.settings.files import PACKAGE, read_yaml
-from s1hpc.settings.judge import Claude
 from s1hpc.store.task import Task
 
 INSTRUCTIONS = """\

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from s1hpc.curate.ledger import Row
+from s1hpc.curate.pool import Row
 from s1hpc.data.traces import question_id, read_records
 from s1hpc.errors import UserError
 from s1hpc.settings.sources import Source

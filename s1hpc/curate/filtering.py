@@ -7,14 +7,14 @@ from operator import attrgetter, itemgetter
 from typing import BinaryIO
 
 from s1hpc.curate.account import require_enough
-from s1hpc.curate.ledger import TEXTS, Row, kept, store_rows, store_text, traces_of, written_rows
+from s1hpc.curate.pool import TEXTS, Row, kept, store_rows, store_text, traces_of, written_rows
 from s1hpc.curate.quality import Quality
-from s1hpc.data.hub import model_folder
-from s1hpc.data.overlap import Protected, normal_form
+from s1hpc.data.decontaminate import Index, normal_form
 from s1hpc.data.problems import read_questions
 from s1hpc.data.traces import question_id, read_traces
 from s1hpc.errors import UserError
 from s1hpc.grading.custom import load_grader
+from s1hpc.models.download import model_folder
 from s1hpc.settings.job import Job
 from s1hpc.store.files import digest, writing
 from s1hpc.store.task import Task
@@ -33,7 +33,7 @@ def _filtered(job: Job, task: Task, texts: BinaryIO) -> Iterator[Row]:
         for source in job.curate.protected(job.eval)
         for position, question in enumerate(read_questions(source, task.run))
     }
-    protected, names = Protected(list(questions)), list(questions.values())
+    protected, names = Index(list(questions)), list(questions.values())
     quality = Quality(job, model_folder(job.model, task.run, weights=False))
     traces = (
         (origin, trace)
@@ -92,6 +92,6 @@ def _check_before_gpus(rows: Sequence[Row], job: Job, task: Task) -> None:
     for grader in filter(None, (source.grader for source in job.curate.pool)):
         load_grader(grader)
     if job.curate.uses_claude:
-        from s1hpc.grading.connection import check_key  # The SDK is slow to import.
+        from s1hpc.claude.connection import check_key  # The SDK is slow to import.
 
         check_key(job.claude, task)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from s1hpc.curate.ledger import Row
+from s1hpc.curate.pool import Row
 from s1hpc.engines.base import Sampling
+from s1hpc.generate.replies import PlainReply, plain_replies
 from s1hpc.settings.curate import Curate
 from s1hpc.store.task import Task
-from s1hpc.thinking.replies import PlainReply, plain_replies
 
 
 def replies(

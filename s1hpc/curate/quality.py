@@ -7,10 +7,10 @@ from pathlib import Path
 
 from s1hpc.curate.lengths import TokenCounter
 from s1hpc.data.rows import Trace
+from s1hpc.models.chat import QUESTION, RECORD, Chat
+from s1hpc.models.files import find_model, positions, read_config
 from s1hpc.settings.job import Job
-from s1hpc.settings.model_files import find_model, positions, read_config
 from s1hpc.settings.train import Train
-from s1hpc.thinking.chat import QUESTION, RECORD, Chat
 
 MARKER_TOKENS = 128
 """More than a format's markers take."""

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from s1hpc.curate.generating import replies
-from s1hpc.curate.ledger import TEXTS, kept, load_rows, store_rows, store_text, traces_of
+from s1hpc.curate.pool import TEXTS, kept, load_rows, store_rows, store_text, traces_of
 from s1hpc.curate.quality import Quality
-from s1hpc.data.hub import model_folder
+from s1hpc.models.download import model_folder
 from s1hpc.settings.job import Job
 from s1hpc.store.files import writing
 from s1hpc.store.task import Task

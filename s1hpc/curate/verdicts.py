@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from s1hpc.curate.ledger import Row, traces_of
+from s1hpc.curate.pool import Row, traces_of
 from s1hpc.data.rows import Problem, Trace
 from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.custom import load_grader
@@ -44,7 +44,7 @@ def grade(rows: Sequence[Row], responses: Iterable[str], job: Job, task: Task) -
                 open_cases[len(verdicts)] = (row.question, trace.solution, response)
             verdicts.append(verdict)
     if open_cases:
-        from s1hpc.grading.claude import Case, judge  # The SDK is slow to import.
+        from s1hpc.grading.judge import Case, judge  # The SDK is slow to import.
 
         judged = judge([Case(*case) for case in open_cases.values()], job.claude, task)
         for index, verdict in zip(open_cases, judged, strict=True):

@@ -1,8 +1,10 @@
 """The rows that pools, training sets and benchmarks are read into."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from s1hpc.settings.sources import AnswerType
+from s1hpc.store.files import read_whole_lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,3 +40,9 @@ class Problem:
     def stem(self) -> str:
         """The question without its choices."""
         return self.question.rpartition("\n\nA) ")[0] if self.choices else self.question
+
+
+def stored_problems(result: Path) -> list[Problem]:
+    """What step `benchmarks` stored."""
+    rows = read_whole_lines(result / "problems.jsonl")
+    return [Problem(**{**row, "choices": tuple(row["choices"])}) for row in rows]

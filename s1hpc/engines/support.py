@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.engines.architectures import INSTALL_VLLM, check_transformers
-from s1hpc.engines.opening import resolve_engine
+from s1hpc.engines.registry import resolve_engine
 from s1hpc.errors import UserError
-from s1hpc.settings.model_files import Config, find_model
-from s1hpc.settings.shapes import shape_of
+from s1hpc.models.files import Config, find_model
+from s1hpc.models.shapes import shape_of
 
 LARGE_PARAMETERS = 5e9
 """Above this, `auto` does not spend GPU-hours on the slower engine."""
@@ -55,7 +55,7 @@ def check_engine(
         return
     from transformers import AutoConfig
 
-    from s1hpc.engines.embedded import Limits
+    from s1hpc.engines.embedded.engine import Limits
 
     Limits.from_arguments(arguments)
     check_transformers(model, files.config, context)

@@ -12,7 +12,7 @@ from s1hpc.engines.architectures import tensor_parallelism
 from s1hpc.engines.base import Output, Request, room
 from s1hpc.engines.support import check_vllm_arguments
 from s1hpc.errors import UserError, WorkError
-from s1hpc.settings.model_files import read_config
+from s1hpc.models.files import read_config
 
 # vLLM reads some variables as it is imported, so it is imported only once they are set. The user's own values win.
 ENVIRONMENT = {

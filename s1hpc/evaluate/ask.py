@@ -5,16 +5,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
-from s1hpc.data.hub import model_folder
 from s1hpc.engines.base import Sampling
 from s1hpc.errors import UserError
+from s1hpc.generate.decoder import ModelSpec
+from s1hpc.generate.driver import Driver, Sample
+from s1hpc.generate.forcing import BudgetForcing, TokenFormat
+from s1hpc.generate.streams import Stream
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import model_folder
 from s1hpc.settings.evaluate import Budget
 from s1hpc.store.files import digest
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.decoder import Weights
-from s1hpc.thinking.driver import Driver, Sample
-from s1hpc.thinking.forcing import Forced, Rules
-from s1hpc.thinking.streams import Stream
 
 Kind = Literal["thinking", "inserted", "answer"]
 
@@ -46,19 +46,19 @@ def ask(
     if min(cap or 0, waits, temperature, max_answer - 1) < 0:
         raise UserError("cap, waits and temperature must be at least 0, and max_answer at least 1")
     chat = Chat.load(model_folder(model, None), format, system=system)
-    rules, prompt = Rules.of(chat, max_answer), chat.thinking_ids(question)
+    rules, prompt = TokenFormat.of(chat, max_answer), chat.thinking_ids(question)
     if rules.room(prompt, forced=True) < 1:
         raise UserError(
             f"the question's {len(prompt):,} tokens and an answer of {max_answer:,} leave no room to think in a "
             f"context of {rules.context:,}; shorten the question or lower max_answer"
         )
-    weights = Weights(chat.folder, model, engine, dtype, rules.context, len(chat.tokenizer), {})
+    weights = ModelSpec(chat.folder, model, engine, dtype, rules.context, len(chat.tokenizer), {})
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with closing(weights.driver(device, Sampling(temperature), seed, cache=None)) as driver:
-        yield from pieces(driver, digest(question), Forced(prompt, [Budget("ask", cap, waits)], rules))
+        yield from pieces(driver, digest(question), BudgetForcing(prompt, [Budget("ask", cap, waits)], rules))
 
 
-def pieces(driver: Driver, problem: str, machine: Forced) -> Iterator[Piece]:
+def pieces(driver: Driver, problem: str, machine: BudgetForcing) -> Iterator[Piece]:
     """Run a machine that has one budget. Nothing is given out that could still turn out to be part of an end."""
     (budget,), rules = machine.budgets, machine.rules
 

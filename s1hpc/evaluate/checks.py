@@ -3,19 +3,18 @@
 from collections import defaultdict
 from pathlib import Path
 
-from s1hpc.data.hub import model_folder
-from s1hpc.data.overlap import Protected
+from s1hpc.data.decontaminate import Index
 from s1hpc.data.problems import read_problems
-from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import stored_problems
+from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.errors import UserError
+from s1hpc.generate.forcing import TokenFormat
 from s1hpc.grading.custom import load_grader
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import model_folder
+from s1hpc.settings.eval_models import EvalModel, eval_models
 from s1hpc.settings.job import Job
-from s1hpc.settings.subjects import Subject, subjects
 from s1hpc.store.files import read_whole_lines, write_json, write_lines
 from s1hpc.store.task import Task
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.forcing import Rules
 
 
 def read_benchmarks(job: Job, task: Task) -> None:
@@ -30,20 +29,20 @@ def read_benchmarks(job: Job, task: Task) -> None:
     write_lines(task.folder / "problems.jsonl", problems)
 
 
-def load_subject(job: Job, task: Task, label: str, weights: bool) -> tuple[Subject, Chat, Rules]:
+def load_eval_model(job: Job, task: Task, label: str, weights: bool) -> tuple[EvalModel, Chat, TokenFormat]:
     settings = job.eval
     assert settings
-    subject = subjects(job, settings)[label]
+    subject = eval_models(job, settings)[label]
     if subject.export:
         folder = task.inputs["train"].folder / subject.export
     else:
         folder = model_folder(subject.model, task.run, weights)
     chat = Chat.load(folder, subject.format, system=settings.system, prompt=settings.prompt)
-    return subject, chat, Rules.of(chat, settings.max_answer, settings.context, settings.wait_string)
+    return subject, chat, TokenFormat.of(chat, settings.max_answer, settings.context, settings.wait_string)
 
 
 def check_prompts(job: Job, task: Task, model: str, forced: bool) -> None:
-    subject, chat, rules = load_subject(job, task, model, weights=False)
+    subject, chat, rules = load_eval_model(job, task, model, weights=False)
     problems = stored_problems(task.inputs["benchmarks"].folder)
     prompt_ids = chat.thinking_ids if forced else chat.plain_ids
     longest = max(problems, key=lambda problem: len(prompt_ids(problem.question)))
@@ -64,7 +63,7 @@ def check_prompts(job: Job, task: Task, model: str, forced: bool) -> None:
 
 
 def _overlap(problems: list[Problem], trained_on: Path) -> dict[str, list[int]]:
-    protected = Protected([problem.stem for problem in problems])
+    protected = Index([problem.stem for problem in problems])
     leaked = {index for row in read_whole_lines(trained_on) for index in protected.matches(row["question"])}
     overlap = defaultdict(list)
     for index in sorted(leaked):

@@ -8,19 +8,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import stored_problems, transcript_journal
+from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.engines.base import Engine, Sampling
-from s1hpc.engines.opening import resolve_engine
-from s1hpc.evaluate.checks import load_subject
+from s1hpc.engines.registry import resolve_engine
+from s1hpc.evaluate.checks import load_eval_model
 from s1hpc.evaluate.transcribe import transcribe
+from s1hpc.generate.decoder import ModelSpec, decode_all, identity_of
+from s1hpc.generate.forcing import BudgetForcing, PlainGeneration
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
 from s1hpc.store.files import parse_stored, write_json
 from s1hpc.store.steps import seal
 from s1hpc.store.task import Task
-from s1hpc.thinking.decoder import Weights, decode_all, identity_of
-from s1hpc.thinking.forcing import Forced, Plain
+from s1hpc.store.transcripts import transcript_journal
 
 Place = tuple[str, int, int]
 """A benchmark, a problem's position in it, and a sample."""
@@ -47,12 +47,12 @@ def _decode_missing(job: Job, task: Task, model: str, settings: list[str], missi
     """Returns the file that holds the new transcripts."""
     section = job.eval
     assert section
-    subject, chat, rules = load_subject(job, task, model, weights=True)
+    subject, chat, rules = load_eval_model(job, task, model, weights=True)
     if subject.export:
         identity = f"{task.inputs['train'].id}/{subject.export}"
     else:
         identity = identity_of(subject.model, chat.folder)
-    weights = Weights(
+    weights = ModelSpec(
         chat.folder,
         identity,
         section.engine,
@@ -65,10 +65,10 @@ def _decode_missing(job: Job, task: Task, model: str, settings: list[str], missi
     forced = [budget for budget in budgets if budget.forced]
     thinking_ids, plain_ids = lru_cache(1)(chat.thinking_ids), lru_cache(1)(chat.plain_ids)
 
-    def machines(question: str) -> tuple[Forced | None, Plain | None]:
+    def machines(question: str) -> tuple[BudgetForcing | None, PlainGeneration | None]:
         return (
-            Forced(thinking_ids(question), forced, rules) if forced else None,
-            Plain(plain_ids(question), section.budget("plain").cap, rules) if "plain" in settings else None,
+            BudgetForcing(thinking_ids(question), forced, rules) if forced else None,
+            PlainGeneration(plain_ids(question), section.budget("plain").cap, rules) if "plain" in settings else None,
         )
 
     journal = transcript_journal(task.folder)

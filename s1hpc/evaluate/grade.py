@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript, stored_problems, transcript_journal
+from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.errors import WorkError
 from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.transcripts import cued_transcripts, grade_transcripts
+from s1hpc.settings.eval_models import eval_models
 from s1hpc.settings.job import Job
-from s1hpc.settings.subjects import subjects
 from s1hpc.store.files import write_json, write_lines
 from s1hpc.store.steps import seal
 from s1hpc.store.task import Task
+from s1hpc.store.transcripts import Grade, Transcript, transcript_journal
 
 
 def grade(job: Job, task: Task) -> None:
     settings = job.eval
     assert settings
     problems = stored_problems(task.inputs["benchmarks"].folder)
-    models = list(subjects(job, settings))
+    models = list(eval_models(job, settings))
     transcripts_per_model = len(problems) * settings.samples
     grades = []
     with Checkpoint(task, total=len(models) * (transcripts_per_model + len(problems))) as checkpoint:
@@ -28,7 +28,7 @@ def grade(job: Job, task: Task) -> None:
             grades += grade_transcripts(model, transcripts, problems, settings.sources(), checkpoint)
     dollars = 0.0
     if settings.judge == "claude":
-        from s1hpc.grading.client import spent
+        from s1hpc.claude.client import spent
 
         grades, dollars = _judged(grades, problems, job, task), spent(task)
     print(f"graded {len(grades):,} answers, {sum(grade.verdict == 'undecided' for grade in grades):,} undecided")
@@ -58,7 +58,7 @@ def _cued(task: Task, model: str) -> Iterator[Transcript]:
 
 
 def _judged(grades: list[Grade], problems: list[Problem], job: Job, task: Task) -> list[Grade]:
-    from s1hpc.grading.claude import Case, judge
+    from s1hpc.grading.judge import Case, judge
 
     by_place = {(problem.benchmark, problem.position): problem for problem in problems}
     undecided = {

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from os.path import commonprefix
 
-from s1hpc.data.transcripts import Reply, Transcript
+from s1hpc.generate.driver import Sample
+from s1hpc.generate.forcing import BudgetForcing
+from s1hpc.generate.streams import Decode
 from s1hpc.settings.evaluate import Budget
-from s1hpc.thinking.driver import Sample
-from s1hpc.thinking.forcing import Forced
-from s1hpc.thinking.streams import Decode
+from s1hpc.store.transcripts import Reply, Transcript
 
 
 def transcribe(sample: Sample, budgets: Sequence[Budget], decode: Decode) -> Transcript:
@@ -51,7 +51,7 @@ def transcribe(sample: Sample, budgets: Sequence[Budget], decode: Decode) -> Tra
     return Transcript("", 0, sample.number, trunk, waits, decoded, replies)
 
 
-def _waits(forced: Forced, thinking: list[int], decode: Decode) -> list[tuple[int, int]]:
+def _waits(forced: BudgetForcing, thinking: list[int], decode: Decode) -> list[tuple[int, int]]:
     """The characters of the thinking that were inserted."""
     spans = []
     tokens = characters = 0

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Verdict
 from s1hpc.errors import UserError
 from s1hpc.grading.grader import VERDICTS
 from s1hpc.grading.neighbours import Neighbours
+from s1hpc.store.transcripts import Verdict
 
 _SIGNATURE = "def grade(gold, response, extracted, question) -> bool | None"
 _OFFERED = ("gold", "response", "extracted", "question")

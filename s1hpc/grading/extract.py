@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from s1hpc.data.markup import Box, last_box
-from s1hpc.grading.words import is_measure
+from s1hpc.grading.math.words import is_measure
 
 if TYPE_CHECKING:
     from s1hpc.settings.sources import AnswerType

@@ -7,14 +7,14 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from s1hpc.grading import arithmetic
-from s1hpc.grading.child import Child, LimitExceeded
-from s1hpc.grading.compare import Comparison
 from s1hpc.grading.extract import extract
+from s1hpc.grading.math import arithmetic
+from s1hpc.grading.math.child import Child, LimitExceeded
+from s1hpc.grading.math.compare import Comparison
 
 if TYPE_CHECKING:  # pydantic takes as long to import as a benchmark to grade
-    from s1hpc.data.transcripts import Verdict
     from s1hpc.settings.sources import AnswerType
+    from s1hpc.store.transcripts import Verdict
 
 VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
 _REMEMBERED = 100_000

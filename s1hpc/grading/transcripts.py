@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript, Verdict, read_transcripts
 from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract
 from s1hpc.grading.grader import Graded, Grader
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import parse_stored
+from s1hpc.store.transcripts import Grade, Transcript, Verdict, read_transcripts
 
 _CALCULATION = re.compile(r"[\d)}](?:[-+*]|\\times|\\cdot|\\div)[\d(]")
 

@@ -1,22 +1,13 @@
 """The seam between the launcher and the stages: a step's inputs, and the call of its function."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from s1hpc.errors import WorkError
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Step
+from s1hpc.store.steps import Step, ancestors
 from s1hpc.store.task import Task
-
-
-def ancestors(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
-    """The steps that the named ones need, directly or through others."""
-    names, found = set(names), set[str]()
-    for step in reversed(steps):
-        if step.name in names or step.name in found:
-            found.update(step.needs)
-    return found
 
 
 def task_of(run: Run, job: Job, steps: Sequence[Step], step: Step, shard: int) -> Task:
@@ -27,7 +18,8 @@ def task_of(run: Run, job: Job, steps: Sequence[Step], step: Step, shard: int) -
         raise WorkError(f"step {step.name} needs step {parent}, which is not done")
     folder = results[step.name].folder
     folder.mkdir(parents=True, exist_ok=True)
-    inputs = {name: results[name] for name in ancestors(steps, [step.name])}
+    needed = ancestors(steps, [step.name])
+    inputs = {name: result for name, result in results.items() if name in needed}
     return Task(run, folder, run.cache(job.share), inputs, shard, step.shards)
 
 

@@ -7,28 +7,28 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from s1hpc.data.hub import Repository, model_folder
+from s1hpc.data.hub import Repository
 from s1hpc.data.problems import read_problems
 from s1hpc.data.traces import read_traces
 from s1hpc.errors import UserError
 from s1hpc.launch import downloads, slurm
-from s1hpc.launch.agenda import Agenda
-from s1hpc.launch.calling import ancestors
 from s1hpc.launch.model_checks import check_model, check_vllm_installed
+from s1hpc.launch.pending import PendingWork
+from s1hpc.launch.queue_state import QueueState
 from s1hpc.launch.submissions import Submission
 from s1hpc.launch.submit import refusals, scripts
-from s1hpc.launch.survey import Survey
+from s1hpc.models.download import model_folder
 from s1hpc.plan.request import Plan
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import bytes_in_words
-from s1hpc.store.steps import Step
+from s1hpc.store.steps import Step, ancestors
 
 FIRST_ROWS = 1000
-Check = Callable[[Agenda], Iterator[str]]
+Check = Callable[[PendingWork], Iterator[str]]
 
 
-def files(agenda: Agenda) -> Iterator[str]:
-    for step in agenda.steps:
+def files(pending: PendingWork) -> Iterator[str]:
+    for step in pending.steps:
         for place in step.sources:
             if not os.access(place, os.R_OK):
                 trouble = "cannot be read" if Path(place).exists() else "does not exist"
@@ -37,40 +37,40 @@ def files(agenda: Agenda) -> Iterator[str]:
                 yield from _complaint(partial(model_folder, place, None))
 
 
-def key(agenda: Agenda) -> Iterator[str]:
-    set_up_later = agenda.plan.cluster.setup and not agenda.plan.machine and agenda.plan.cluster.network != "login"
+def key(pending: PendingWork) -> Iterator[str]:
+    set_up_later = pending.plan.cluster.setup and not pending.plan.machine and pending.plan.cluster.network != "login"
     if not (os.environ.get("ANTHROPIC_API_KEY") or set_up_later):
-        for step in [step for step in agenda.steps if step.online][:1]:
+        for step in [step for step in pending.steps if step.online][:1]:
             yield f"step {step.name} asks Claude; export ANTHROPIC_API_KEY first"
 
 
-def models(agenda: Agenda) -> Iterator[str]:
-    plan = agenda.plan
-    for name in downloads.unknown_models(plan, agenda.steps):
-        cause = agenda.download_failures.get(name, "its config.json is not valid")
+def models(pending: PendingWork) -> Iterator[str]:
+    plan = pending.plan
+    for name in downloads.unknown_models(plan, pending.steps):
+        cause = pending.download_failures.get(name, "its config.json is not valid")
         yield f"the size of {name} is unknown ({cause}); where the hub is in reach, do `s1hpc fetch` with these options"
-    steps = _with_models(agenda)
+    steps = _with_models(pending)
     if steps and plan.uses_this_python:
         yield from _complaint(plan.hardware.check_card)
     yield from dict.fromkeys(problem for step in steps for problem in _complaint(partial(check_model, plan, step)))
 
 
-def packages(agenda: Agenda) -> Iterator[str]:
-    if agenda.plan.uses_this_python:
-        checks = [partial(check_vllm_installed, agenda.plan, step) for step in _with_models(agenda)]
+def packages(pending: PendingWork) -> Iterator[str]:
+    if pending.plan.uses_this_python:
+        checks = [partial(check_vllm_installed, pending.plan, step) for step in _with_models(pending)]
         yield from dict.fromkeys(problem for check in checks for problem in _complaint(check))
 
 
-def _with_models(agenda: Agenda) -> list[Step]:
-    return [step for step in agenda.steps if step.name in agenda.plan.models]
+def _with_models(pending: PendingWork) -> list[Step]:
+    return [step for step in pending.steps if step.name in pending.plan.models]
 
 
-def disk(agenda: Agenda) -> Iterator[str]:
-    yield from _complaint(partial(require_writable, agenda.plan.run.path))
+def disk(pending: PendingWork) -> Iterator[str]:
+    yield from _complaint(partial(require_writable, pending.plan.run.path))
     # A step that has begun already holds its share.
-    fresh = [step for step in agenda.steps if not agenda.plan.run.attempts_folder(step).exists()]
+    fresh = [step for step in pending.steps if not pending.plan.run.attempts_folder(step).exists()]
     needed = 1e9 * sum(step.estimate.get("disk_gb", 0) for step in fresh)
-    folder = _nearest_existing(agenda.plan.run.path)
+    folder = _nearest_existing(pending.plan.run.path)
     free = shutil.disk_usage(folder).free
     if needed > free:
         yield (
@@ -90,53 +90,53 @@ def _nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
-def gpu_hours(agenda: Agenda) -> Iterator[str]:
+def gpu_hours(pending: PendingWork) -> Iterator[str]:
     def expected(step: Step) -> float:
         """Where there is no estimate, all that the time limit allows."""
         whole = step.estimate.get("gpu_hours", step.shards * step.allocation.gpus * step.allocation.minutes / 60)
-        return whole * len(agenda.todo[step.name]) / step.shards
+        return whole * len(pending.todo[step.name]) / step.shards
 
-    most, total = agenda.plan.cluster.max_gpu_hours, sum(map(expected, agenda.steps))
+    most, total = pending.plan.cluster.max_gpu_hours, sum(map(expected, pending.steps))
     if most is not None and total > most:
         yield f"this may use {total:.1f} GPU-hours, over max_gpu_hours, {most:g}; raise it, or ask for less"
 
 
-def fetched(agenda: Agenda) -> Iterator[str]:
-    if agenda.plan.cluster.network != "compute" and (lacking := downloads.unfetched(agenda.plan, agenda.steps)):
+def fetched(pending: PendingWork) -> Iterator[str]:
+    if pending.plan.cluster.network != "compute" and (lacking := downloads.unfetched(pending.plan, pending.steps)):
         names = ", ".join(dict.fromkeys(map(downloads.name_of, lacking)))
         yield f"the compute nodes are offline and need {names}; first do `s1hpc fetch` with the same options"
 
 
-def idle(agenda: Agenda) -> Iterator[str]:
-    plan = agenda.plan
+def idle(pending: PendingWork) -> Iterator[str]:
+    plan = pending.plan
     asked = {step.name for step in plan.steps if step.stage in plan.stages}
     for step in plan.steps:
-        if step.name in (asked | ancestors(plan.steps, asked)) - agenda.done and agenda.survey.taken(step):
+        if step.name in (asked | ancestors(plan.steps, asked)) - pending.done and pending.queue.taken(step):
             yield f"step {step.name} is already queued or running; use `s1hpc wait` or `s1hpc cancel` first"
 
 
-def has_slurm(_: Agenda) -> Iterator[str]:
+def has_slurm(_: PendingWork) -> Iterator[str]:
     if not slurm.installed():
         yield "Slurm is not installed here; log in to the cluster, or use `s1hpc run` to work on this machine"
 
 
-def accepted(agenda: Agenda) -> Iterator[str]:
-    yield from list(has_slurm(agenda)) or refusals(scripts(agenda, Submission.new(agenda.plan.run), ask_slurm=True))
+def accepted(pending: PendingWork) -> Iterator[str]:
+    yield from list(has_slurm(pending)) or refusals(scripts(pending, Submission.new(pending.plan.run), ask_slurm=True))
 
 
-def hub(agenda: Agenda) -> Iterator[str]:
+def hub(pending: PendingWork) -> Iterator[str]:
     """Small files only: `fetch` gets the rest."""
-    downloads.use_profile_cache(agenda.plan)
-    for name, each in {downloads.name_of(each): each for each in downloads.wanted(agenda.steps)}.items():
+    downloads.use_profile_cache(pending.plan)
+    for name, each in {downloads.name_of(each): each for each in downloads.wanted(pending.steps)}.items():
         if "model" in each:
             yield from _complaint(partial(model_folder, name, None, weights=False))
         else:
             yield from _complaint(partial(Repository.pinned, "dataset", name, None))
 
 
-def rows(agenda: Agenda) -> Iterator[str]:
+def rows(pending: PendingWork) -> Iterator[str]:
     """Each benchmark file whole, and the first rows of each file of traces."""
-    job, reads = agenda.plan.job, {place for step in agenda.steps for place in step.sources if Path(place).exists()}
+    job, reads = pending.plan.job, {place for step in pending.steps for place in step.sources if Path(place).exists()}
 
     def read_first(source: Source) -> None:
         thinks = any(trace.thinking for trace in islice(read_traces(source, None), FIRST_ROWS))
@@ -180,11 +180,11 @@ def sized(plan: Plan) -> Plan:
     failures = downloads.fetch_configs(plan, downloads.unknown_models(plan, steps))
     plan = plan.with_job(plan.job)
     todo = {step.name: list(range(step.shards)) for step in steps}
-    require(Agenda(plan, Survey(), changes=[], afresh=[], todo=todo, download_failures=failures), [models])
+    require(PendingWork(plan, QueueState(), changes=[], afresh=[], todo=todo, download_failures=failures), [models])
     return plan
 
 
-def require(agenda: Agenda, checks: list[Check]) -> None:
+def require(pending: PendingWork, checks: list[Check]) -> None:
     for check in checks:
-        for problem in check(agenda):
+        for problem in check(pending):
             raise UserError(problem)

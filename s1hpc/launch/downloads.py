@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from s1hpc.data.hub import Unavailable, fetch_config, fetch_data, model_folder
+from s1hpc.data.hub import Unavailable, fetch_data
 from s1hpc.errors import UserError
+from s1hpc.models.download import fetch_config, model_folder
+from s1hpc.models.files import hub_cache
 from s1hpc.plan.request import Plan
-from s1hpc.settings.model_files import hub_cache
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import digest
 from s1hpc.store.run import Run

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import environment
-from s1hpc.launch.agenda import Agenda
-from s1hpc.launch.recording import commit
+from s1hpc.launch.commit import commit
+from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.status import RunStatus, local_status
 from s1hpc.launch.submissions import Submission
 from s1hpc.plan.machine import Machine
 from s1hpc.plan.request import Plan
-from s1hpc.store.files import token
+from s1hpc.store.files import unique_id
 from s1hpc.store.steps import Step
 
 POLL_SECONDS = 0.05
@@ -40,15 +40,15 @@ def this_machine() -> Machine:
     return Machine(cores, tuple(visible.split(",") if visible else map(str, range(count)))[:count])
 
 
-def run_here(agenda: Agenda, machine: Machine, show: Callable[[RunStatus], None]) -> None:
+def run_here(pending: PendingWork, machine: Machine, show: Callable[[RunStatus], None]) -> None:
     """Do the agenda. The caller holds the run's claim."""
-    run = agenda.plan.run
-    commit(agenda)
-    if agenda.todo:
+    run = pending.plan.run
+    commit(pending)
+    if pending.todo:
         submission = Submission.new(run)
         submission.write(run, [])
-        for step in agenda.steps:
-            _StepRunner(agenda.plan, submission, machine, step).do(agenda.todo[step.name], show)
+        for step in pending.steps:
+            _StepRunner(pending.plan, submission, machine, step).do(pending.todo[step.name], show)
     show(local_status(run))
 
 
@@ -89,7 +89,7 @@ class _StepRunner:
         variables |= {
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             environment.DEVICE: "cuda" if gpus else "cpu",
-            environment.START: token(),
+            environment.START: unique_id(),
             environment.RUNNER: str(os.getpid()),
         }
         if ranks > 1:

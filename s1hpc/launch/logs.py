@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from s1hpc.errors import UserError
-from s1hpc.launch.survey import survey
+from s1hpc.launch.queue_state import read_queue
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
 
@@ -38,7 +38,7 @@ def named_steps(steps: list[Step], name: str) -> list[Step]:
 
 def log_files(run: Run, name: str, shard: int | None, rank: int) -> list[Path]:
     """The latest log of each shard of a step or stage."""
-    found = survey(run)
+    found = read_queue(run)
     logs: dict[tuple[str, int], Path] = {}
     for step in named_steps(run.steps(), name):
         started = [

@@ -6,10 +6,10 @@ from pathlib import Path
 from s1hpc.engines import support
 from s1hpc.engines.architectures import INSTALL_VLLM, check_transformers
 from s1hpc.errors import UserError
+from s1hpc.models.files import Config, positions, text_config
 from s1hpc.plan.capacity import check_engine_fits
 from s1hpc.plan.models import StepModel
 from s1hpc.plan.request import Plan
-from s1hpc.settings.model_files import Config, positions, text_config
 from s1hpc.store.steps import Step
 
 

@@ -3,16 +3,15 @@
 from pathlib import Path
 
 from s1hpc.cards import Hardware
-from s1hpc.data.hub import model_folder
 from s1hpc.engines.support import check_engine
-from s1hpc.launch.calling import ancestors
 from s1hpc.launch.downloads import download
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import model_folder
 from s1hpc.plan.models import StepModel, step_models
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Step
-from s1hpc.thinking.chat import Chat
+from s1hpc.store.steps import Step, ancestors
 
 
 def prepare_for_gpus(step: Step, job: Job, run: Run) -> None:

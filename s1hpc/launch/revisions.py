@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
-from s1hpc.data.hub import Repository, Unavailable, has_weights
+from s1hpc.data.hub import Repository, Unavailable
 from s1hpc.errors import UserError
 from s1hpc.launch import downloads
+from s1hpc.models.download import has_weights
 from s1hpc.plan.machine import ONE_PROCESS
 from s1hpc.plan.request import Plan
 from s1hpc.store.steps import Step

@@ -11,8 +11,8 @@ from typing import Literal
 
 from s1hpc.launch import slurm
 from s1hpc.launch.logs import job_log, tail
+from s1hpc.launch.queue_state import RELAY_DIED, RUN_MOVED, QueueState, SlurmJob, read_queue
 from s1hpc.launch.submissions import PACKAGE
-from s1hpc.launch.survey import RELAY_DIED, RUN_MOVED, SlurmJob, Survey, survey
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Result, Step
@@ -66,7 +66,7 @@ class RunStatus:
 
 def statuses(runs: Iterable[Run]) -> list[RunStatus]:
     queues: dict[frozenset[int], list[slurm.Row]] = {}
-    return [_run_status(run, run.claimant() is not None, survey(run, queues)) for run in runs]
+    return [_run_status(run, run.claimant() is not None, read_queue(run, queues)) for run in runs]
 
 
 def status(run: Run) -> RunStatus:
@@ -75,7 +75,7 @@ def status(run: Run) -> RunStatus:
 
 def local_status(run: Run) -> RunStatus:
     """For the command that is doing the work here, and need not ask Slurm."""
-    return _run_status(run, True, Survey(attempts={step.key: run.attempts(step) for step in run.steps()}))
+    return _run_status(run, True, QueueState(attempts={step.key: run.attempts(step) for step in run.steps()}))
 
 
 def wait(run: Run, show: Callable[[RunStatus], None] = lambda _: None) -> RunStatus:
@@ -88,7 +88,7 @@ def wait(run: Run, show: Callable[[RunStatus], None] = lambda _: None) -> RunSta
         time.sleep(min(1 + (time.monotonic() - started) / 60, 30))
 
 
-def _run_status(run: Run, claimed: bool, found: Survey) -> RunStatus:
+def _run_status(run: Run, claimed: bool, found: QueueState) -> RunStatus:
     plan, results = run.steps(), run.results()
     found.add_history(step for step in plan if step.name not in results or not results[step.name].done)
     price = run.record().get("cluster", {}).get("gpu", {}).get("dollars_per_hour")
@@ -100,7 +100,7 @@ def _run_status(run: Run, claimed: bool, found: Survey) -> RunStatus:
     states = {step.state for step in steps.values()}
     order: tuple[State, ...] = ("running", "queued", "unknown", "failed", "cancelled", "stopped", "blocked", "done")
     state: State = next((state for state in order if state in states), "not started")
-    active = claimed or state in ("running", "queued", "unknown") or any(job.promising for job in found.jobs)
+    active = claimed or state in ("running", "queued", "unknown") or any(job.can_still_run for job in found.jobs)
     troubled = {step.stage for step in steps.values() if step.state in UNFINISHED or step.cause}
     command = _resuming(run, "submit" if found.jobs else "run", troubled) if troubled else None
     return RunStatus(str(run.path), state, active, list(steps.values()), found.error, command)
@@ -115,7 +115,9 @@ def _resuming(run: Run, verb: str, troubled: set[str]) -> str:
     return shlex.join(["s1hpc", verb, *stages, *(["--job", job] if own else []), "--run", str(run.path)])
 
 
-def _step_status(run: Run, step: Step, result: Result | None, found: Survey, parents: list[StepStatus]) -> StepStatus:
+def _step_status(
+    run: Run, step: Step, result: Result | None, found: QueueState, parents: list[StepStatus]
+) -> StepStatus:
     missing = result.missing if result else list(range(step.shards))
     jobs, attempts = found.of(step), found.attempts[step.key]
     now = StepStatus(step.name, step.stage, "not started", step.shards, step.shards - len(missing))
@@ -127,7 +129,7 @@ def _step_status(run: Run, step: Step, result: Result | None, found: Survey, par
         return now
 
     working = [attempt for attempt in found.working(step) if attempt.rank == 0]
-    live = [job for job in jobs if job.promising]
+    live = [job for job in jobs if job.can_still_run]
     if working or any(job.state != "PENDING" for job in live):
         now.state = "running"
         _add_progress(now, working)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.store.claim import is_elsewhere
-from s1hpc.store.files import read_json, token, write_json, write_text
+from s1hpc.store.files import read_json, unique_id, write_json, write_text
 from s1hpc.store.run import Run
 
 PACKAGE = Path(__file__).parent.parent
@@ -49,7 +49,7 @@ class Submission:
     @classmethod
     def new(cls, run: Run) -> "Submission":
         """A name for the next submission. Nothing is written yet."""
-        return cls(run.submissions / f"{len(cls.of(run)) + 1:04}-{token()[:6]}")
+        return cls(run.submissions / f"{len(cls.of(run)) + 1:04}-{unique_id()[:6]}")
 
     @classmethod
     def of(cls, run: Run) -> list["Submission"]:

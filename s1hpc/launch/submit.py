@@ -12,9 +12,9 @@ from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from s1hpc.errors import UserError
-from s1hpc.launch import relay, slurm
-from s1hpc.launch.agenda import Agenda
-from s1hpc.launch.recording import commit
+from s1hpc.launch import login_node, slurm
+from s1hpc.launch.commit import commit
+from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.scripts import script
 from s1hpc.launch.submissions import Batch, Submission
 from s1hpc.store.steps import Step
@@ -62,25 +62,25 @@ class _Executor(SlurmExecutor):
         return [*self._sbatch, str(submission_file_path)]
 
 
-def scripts(agenda: Agenda, submission: Submission, ask_slurm: bool) -> list[Script]:
+def scripts(pending: PendingWork, submission: Submission, ask_slurm: bool) -> list[Script]:
     """A script for each step. Where shards outnumber the tasks that the site allows, a task does several."""
-    plan, cluster = agenda.plan, agenda.plan.cluster
-    arrays = [step for step in agenda.steps if step.shards > 1]
+    plan, cluster = pending.plan, pending.plan.cluster
+    arrays = [step for step in pending.steps if step.shards > 1]
     most = cluster.max_array_size or slurm.DEFAULT_MAX_ARRAY_SIZE
     if ask_slurm and arrays and not cluster.max_array_size:
         most = int(slurm.config("MaxArraySize") or most)
-    if cluster.max_queued and agenda.steps:
+    if cluster.max_queued and pending.steps:
         queued = sum(row.state not in slurm.ENDED for row in slurm.queue([os.getuid()])) if ask_slurm else 0
-        spare = cluster.max_queued - queued + len(agenda.obsolete) - len(agenda.steps)
+        spare = cluster.max_queued - queued + len(pending.obsolete) - len(pending.steps)
         if spare < 0:
             raise UserError(
-                f"{len(agenda.steps)} more jobs beside your {queued} would pass max_queued, {cluster.max_queued}; "
+                f"{len(pending.steps)} more jobs beside your {queued} would pass max_queued, {cluster.max_queued}; "
                 "submit one stage at a time, or wait for jobs to end"
             )
         most = min(most, 1 + spare // max(len(arrays), 1))
     made = []
-    for step in agenda.steps:
-        shards = agenda.todo[step.name]
+    for step in pending.steps:
+        shards = pending.todo[step.name]
         relayed = step.online and cluster.network == "login"
         count = 1 if relayed else max(min(len(shards), most), 1)
         # The step comes first, because plain squeue shows only eight characters.
@@ -111,25 +111,25 @@ def _refusal(step: Step, message: str) -> str:
     return f"Slurm refuses step {step.name} ({slurm.one_line(message)}); {fix}"
 
 
-def submit(agenda: Agenda) -> dict[str, str]:
+def submit(pending: PendingWork) -> dict[str, str]:
     """Queue the agenda, and return each step's job id. The caller holds the run's claim."""
-    run = agenda.plan.run
+    run = pending.plan.run
     submission = Submission.new(run)
-    made = scripts(agenda, submission, ask_slurm=True)
+    made = scripts(pending, submission, ask_slurm=True)
     for refusal in refusals(made):
-        if not (agenda.obsolete and QUEUE_FULL in refusal):  # Cancelling those makes room.
+        if not (pending.obsolete and QUEUE_FULL in refusal):  # Cancelling those makes room.
             raise UserError(refusal)
-    commit(agenda)
+    commit(pending)
     if not made:
         return {}
     submission.write(run, [each.batch for each in made])
     queued: dict[str, str] = {}
     try:
         for each in made:
-            queued[each.step.name] = job_id = _queue(each, agenda, queued)
+            queued[each.step.name] = job_id = _queue(each, pending, queued)
             submission.note_job_id(each.batch, job_id)
             if each.batch.relayed:
-                relay.start(agenda.plan.cluster, submission, each.batch)
+                login_node.start(pending.plan.cluster, submission, each.batch)
     except BaseException:
         with suppress(slurm.SlurmError):
             slurm.cancel(queued.values())
@@ -137,13 +137,13 @@ def submit(agenda: Agenda) -> dict[str, str]:
     return queued
 
 
-def _dependencies(step: Step, agenda: Agenda, queued: dict[str, str]) -> list[str]:
+def _dependencies(step: Step, pending: PendingWork, queued: dict[str, str]) -> list[str]:
     """Only live jobs are depended on: Slurm takes one that it has forgotten for a success."""
-    parents = {each.key for each in agenda.plan.steps if each.name in step.needs and each.name not in agenda.done}
-    flawed = {str(job.id).partition("_")[0] for job in agenda.survey.jobs if not job.live and job.state != "COMPLETED"}
+    parents = {each.key for each in pending.plan.steps if each.name in step.needs and each.name not in pending.done}
+    flawed = {str(job.id).partition("_")[0] for job in pending.queue.jobs if not job.live and job.state != "COMPLETED"}
     waits = {queued[name]: "afterok" for name in step.needs if name in queued}
-    for job in agenda.survey.jobs:
-        if job.id and job.promising and job.id not in agenda.obsolete:
+    for job in pending.queue.jobs:
+        if job.id and job.can_still_run and job.id not in pending.obsolete:
             array = job.id.partition("_")[0]
             if job.key in parents:  # An array with a failed task never succeeds, though that shard is queued anew.
                 waits[array] = "afterany" if array in flawed else "afterok"
@@ -152,11 +152,11 @@ def _dependencies(step: Step, agenda: Agenda, queued: dict[str, str]) -> list[st
     return [f"{kind}:{job}" for job, kind in waits.items()]
 
 
-def _queue(each: Script, agenda: Agenda, queued: dict[str, str]) -> str:
-    step, run = each.step, agenda.plan.run
+def _queue(each: Script, pending: PendingWork, queued: dict[str, str]) -> str:
+    step, run = each.step, pending.plan.run
     (run.logs / step.name).mkdir(parents=True, exist_ok=True)
     try:
         with redirect_stderr(io.StringIO()):  # submitit prints what it also raises.
-            return _Executor(run.logs / step.name).submit_script(each, _dependencies(step, agenda, queued))
+            return _Executor(run.logs / step.name).submit_script(each, _dependencies(step, pending, queued))
     except (FailedJobError, FailedSubmissionError) as error:
         raise UserError(f"{_refusal(step, str(error))}; nothing was left in the queue") from error

@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.launch import environment, slurm
@@ -17,11 +16,11 @@ from s1hpc.launch.calling import call, task_of
 from s1hpc.launch.logs import job_log
 from s1hpc.launch.preflight import prepare_for_gpus
 from s1hpc.launch.signals import Signals, requeue
+from s1hpc.plan.inputs import require_unchanged
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import heartbeat
-from s1hpc.store.files import fingerprint
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
 
@@ -94,9 +93,7 @@ class Worker:
 
     def _call(self, step: Step, attempt: Attempt) -> None:
         task = task_of(self.run, self.job, self.steps, step, attempt.shard)
-        for place, mark in step.sources.items():
-            if not Path(place).exists() or fingerprint(Path(place)) != mark:
-                raise WorkError(f"{place} has changed or gone since the step was planned; submit it again")
+        require_unchanged(step)
         if step.allocation.gpus:
             environment.use_local_caches(self.cluster)
         if self.rank == 0 and step.publishes and step.key in {now.key for now in Run(self.run.path).steps()}:

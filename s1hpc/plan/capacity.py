@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from s1hpc.engines.architectures import tensor_parallelism
 from s1hpc.errors import UserError
+from s1hpc.models.shapes import Shape
 from s1hpc.plan.models import StepModel
 from s1hpc.settings.cluster import GpuNodes
-from s1hpc.settings.shapes import Shape
 from s1hpc.settings.train import Train
 from s1hpc.store.steps import Step
 from s1hpc.train.memory import GIB, Memory, flops, widest_group

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from s1hpc.plan.planner import SMALL, Planner
 from s1hpc.settings.curate import Curate
-from s1hpc.settings.evaluate import shaping_arguments
+from s1hpc.settings.evaluate import key_arguments
 
 ROWS_PER_SHARD = 4000
 MOST_SHARDS, SHARDS_OF_UNKNOWN_POOL = 16, 4
@@ -28,7 +28,7 @@ def add_steps(plan: Planner, settings: Curate) -> None:
     graders = [(source.grader or "").rpartition(":") for source in settings.pool]
     grader_files = [file for file, _, _ in graders if file]
     judging = [
-        job.claude.shaping() if asks_judge else None,
+        job.claude.key_fields() if asks_judge else None,
         [[source.type, source.tolerance] for source in settings.pool],
         [function for _, _, function in graders],
     ]
@@ -44,9 +44,9 @@ def add_steps(plan: Planner, settings: Curate) -> None:
         "curate",
         "filter",
         "curate.filtering:filter_pool",
-        uses=[
-            settings.shaping("format_filter", "require_solution"),
-            job.train.shaping("max_length", "system", "prompt") if job.train else {},
+        key_fields=[
+            settings.key_fields("format_filter", "require_solution"),
+            job.train.key_fields("max_length", "system", "prompt") if job.train else {},
             bool(settings.teacher),
             len(settings.pool),
         ],
@@ -64,7 +64,7 @@ def add_steps(plan: Planner, settings: Curate) -> None:
         "curate",
         "dedupe",
         "curate.filtering:dedupe",
-        uses=None,
+        key_fields=None,
         needs=["filter"],
         allocation=cpu,
         online=tries_key,
@@ -79,7 +79,7 @@ def add_steps(plan: Planner, settings: Curate) -> None:
             "curate",
             f"judge{number}",
             "curate.difficulty:judge_attempts",
-            uses=judging,
+            key_fields=judging,
             needs=[_add_generation(plan, settings, solver, last, left, number)],
             arguments={"number": number},
             files=grader_files,
@@ -93,10 +93,10 @@ def add_steps(plan: Planner, settings: Curate) -> None:
         "curate",
         "select",
         "curate.selecting:select",
-        uses=[
-            settings.shaping("too_easy_if", "domains", "only_correct", "selection", "preselect", "size"),
+        key_fields=[
+            settings.key_fields("too_easy_if", "domains", "only_correct", "selection", "preselect", "size"),
             judging,
-            job.claude.shaping() if settings.uses_claude else None,
+            job.claude.key_fields() if settings.uses_claude else None,
             job.seed_of(settings),
         ],
         needs=[last],
@@ -128,9 +128,9 @@ def _add_generation(plan: Planner, settings: Curate, model: str, after: str, sha
         "curate",
         name,
         "curate.difficulty:solve" if number else "curate.teaching:teach",
-        uses=[
-            settings.shaping(f"{role}_max_tokens", f"{role}_temperature", "engine", "dtype"),
-            shaping_arguments(settings.engine_arguments),
+        key_fields=[
+            settings.key_fields(f"{role}_max_tokens", f"{role}_temperature", "engine", "dtype"),
+            key_arguments(settings.engine_arguments),
             sees if number else None,
         ],
         needs=[after],

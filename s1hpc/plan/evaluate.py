@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from s1hpc.plan.planner import Planner
-from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval, shaping_arguments
-from s1hpc.settings.subjects import Subject, subjects
+from s1hpc.settings.eval_models import EvalModel, eval_models
+from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval, key_arguments
 from s1hpc.store.steps import Allocation
 
 TEXT = ("system", "prompt", "context", "max_answer")
@@ -30,11 +30,11 @@ def add_steps(plan: Planner, settings: Eval) -> None:
         "eval",
         "benchmarks",
         "evaluate.checks:read_benchmarks",
-        uses=settings.shaping("limit"),
+        key_fields=settings.key_fields("limit"),
         data=[source.model_copy(update={"tolerance": None, "grader": None}) for source in sources],
         outputs=["problems.jsonl"],
     )
-    decoded = [_add_model(plan, settings, *each) for each in subjects(plan.job, settings).items()]
+    decoded = [_add_model(plan, settings, *each) for each in eval_models(plan.job, settings).items()]
 
     graders = [(source.grader or "").rpartition(":") for source in sources]
     judged = settings.judge == "claude"
@@ -43,10 +43,10 @@ def add_steps(plan: Planner, settings: Eval) -> None:
         "eval",
         "grade",
         "evaluate.grade:grade",
-        uses={
+        key_fields={
             "tolerances": [source.tolerance for source in sources],
             "graders": [function for _, _, function in graders],
-            "judge": plan.job.claude.shaping() if judged else None,
+            "judge": plan.job.claude.key_fields() if judged else None,
         },
         needs=decoded,
         files=[file for file, _, _ in graders if file],
@@ -56,13 +56,13 @@ def add_steps(plan: Planner, settings: Eval) -> None:
     )
 
 
-def _add_model(plan: Planner, settings: Eval, label: str, subject: Subject) -> str:
+def _add_model(plan: Planner, settings: Eval, label: str, subject: EvalModel) -> str:
     foreign = [] if subject.export else [subject.model]
     prompts = plan.add(
         "eval",
         f"prompts-{label}",
         "evaluate.checks:check_prompts",
-        uses=settings.shaping(*TEXT),
+        key_fields=settings.key_fields(*TEXT),
         needs=["benchmarks", "train"] if subject.export else ["benchmarks"],
         arguments={"model": label, "forced": subject.settings != ("plain",)},
         tokenizers=foreign,
@@ -81,7 +81,11 @@ def _add_model(plan: Planner, settings: Eval, label: str, subject: Subject) -> s
         "eval",
         name,
         "evaluate.decode:decode",
-        uses=[settings.shaping(*DECODING), shaping_arguments(settings.engine_arguments), plan.job.seed_of(settings)],
+        key_fields=[
+            settings.key_fields(*DECODING),
+            key_arguments(settings.engine_arguments),
+            plan.job.seed_of(settings),
+        ],
         needs=[prompts],
         arguments={"model": label, "settings": list(subject.settings)},
         models=foreign,
@@ -98,7 +102,7 @@ def _problems(settings: Eval) -> int:
     return sum(counts) if all(counts) else 0
 
 
-def _tokens(settings: Eval, subject: Subject) -> int:
+def _tokens(settings: Eval, subject: EvalModel) -> int:
     """Decoded for one problem: a trunk, a plain generation and an answer for each setting, for each sample."""
     lengths = {True: 0, False: 0}
     for budget in map(settings.budget, subject.settings):

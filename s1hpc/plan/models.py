@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from s1hpc.models.files import ModelFiles, format_of_template, positions, read_config
+from s1hpc.models.formats import Format
+from s1hpc.models.shapes import Shape, shape_of
 from s1hpc.settings.curate import Curate
+from s1hpc.settings.eval_models import eval_models
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval
 from s1hpc.settings.files import shipped
 from s1hpc.settings.job import Job
-from s1hpc.settings.model_files import ModelFiles, format_of_template, positions, read_config
-from s1hpc.settings.shapes import Shape, shape_of
-from s1hpc.settings.subjects import subjects
 from s1hpc.store.files import read_json
-from s1hpc.thinking.formats import Format
 
 FindModel = Callable[[str], ModelFiles | None]
 
@@ -65,7 +65,7 @@ def step_models(job: Job, find: FindModel) -> dict[str, StepModel]:
     if job.train:
         models["train"] = StepModel(name=job.model, files=find(job.model), format=job.format, decoding=None)
     if job.eval:
-        for label, subject in subjects(job, job.eval).items():
+        for label, subject in eval_models(job, job.eval).items():
             models[f"eval-{label}"] = StepModel(
                 name=subject.model,
                 files=find(subject.model),
@@ -78,7 +78,7 @@ def step_models(job: Job, find: FindModel) -> dict[str, StepModel]:
 
 def _own_format(folder: Path) -> str:
     """What `Chat.load` will choose, without the seconds that it takes to load a tokenizer."""
-    from s1hpc.thinking.chat import RECORD
+    from s1hpc.models.chat import RECORD
 
     if (folder / RECORD).is_file():
         learnt = Format.model_validate(read_json(folder / RECORD)["format"])

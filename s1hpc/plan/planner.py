@@ -14,6 +14,7 @@ from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import digest, fingerprint
+from s1hpc.store.format_1 import ROLES
 from s1hpc.store.steps import Allocation, Step
 
 SMALL = Allocation()
@@ -51,7 +52,7 @@ class Planner:
         name: str,
         function: str,
         *,
-        uses: object,
+        key_fields: object,
         needs: Iterable[str] = (),
         arguments: Mapping[str, Any] | None = None,
         data: Iterable[Source] = (),
@@ -77,19 +78,20 @@ class Planner:
         places = [*(source.path or "" for source in data), *tokenizers, *models, *files]
         sources = {place: self._fingerprint(place) for place in places if Path(place).is_absolute()}
         read = [
-            [source.shaping() | {"path": sources.get(source.path or "")} for source in data],
+            [source.key_fields() | {"path": sources.get(source.path or "")} for source in data],
             [sources.get(place, place) for place in (*tokenizers, *models, *files)],
         ]
         self.steps[name] = Step(
             name=name,
             stage=stage,
-            function=f"s1hpc.{function}",
+            role=ROLES[f"s1hpc.{function}"],
+            function=f"s1hpc.{function}".replace("curate.selecting", "curate.select_step"),
             arguments=dict(arguments or {}),
-            key=digest([function, version, uses, arguments, read, [self.steps[parent].key for parent in needs]]),
+            key=digest([function, version, key_fields, arguments, read, [self.steps[parent].key for parent in needs]]),
             needs=needs,
             sources=sources,
             downloads=[
-                *({"data": source.shaping()} for source in data if source.hub),
+                *({"data": source.key_fields()} for source in data if source.hub),
                 *(
                     {"model": model, "weights": model in models}
                     for model in tokenizers + models
@@ -147,6 +149,9 @@ class Planner:
         elif model.shape:
             gpus = engine_gpus(model.shape, model.decoding.dtype, model.context, gpu)
         default = Allocation(
-            minutes, gpus_per_node=gpus, cpus_per_task=gpu.cpus_per_gpu * gpus, memory_gb=gpu.host_gb_per_gpu * gpus
+            minutes=minutes,
+            gpus_per_node=gpus,
+            cpus_per_task=gpu.cpus_per_gpu * gpus,
+            memory_gb=gpu.host_gb_per_gpu * gpus,
         )
         return self.allocation(wanted, default)

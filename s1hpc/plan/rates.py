@@ -5,11 +5,11 @@ from pathlib import Path
 
 from s1hpc.cards import H100, Card, find_card
 from s1hpc.errors import UserError
+from s1hpc.models.shapes import Shape
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.layers import expanded
-from s1hpc.settings.shapes import Shape
 from s1hpc.settings.train import Train
 from s1hpc.store.files import digest, read_json, write_json
 
@@ -73,7 +73,7 @@ def _rate_file(cluster: Cluster, shape: Shape, settings: Stage) -> Path:
     """Named by all that could change a rate several times over."""
     gpu, resources = cluster.gpu, settings.resources
     cards = [resources.partition or gpu.partition, gpu.type, float(gpu.memory_gb), cluster.device]
-    work = [shape.shaping(), settings.dtype == "float32", resources.gpus_per_node]
+    work = [shape.key_fields(), settings.dtype == "float32", resources.gpus_per_node]
     if isinstance(settings, Train):
         work += ["training", resources.nodes]
     else:

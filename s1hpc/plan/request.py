@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from s1hpc.cards import Hardware
 from s1hpc.errors import UserError
+from s1hpc.models.files import ModelFiles, find_model
 from s1hpc.plan.machine import ONE_PROCESS, Machine
 from s1hpc.plan.models import StepModel, step_models
 from s1hpc.plan.steps import plan_steps
@@ -30,10 +31,10 @@ from s1hpc.settings.layers import (
     rebase,
     runs_folder,
 )
-from s1hpc.settings.model_files import ModelFiles, find_model
 from s1hpc.settings.secrets import find_secrets, without_secrets
 from s1hpc.settings.sources import Source
 from s1hpc.settings.validation import validate
+from s1hpc.store.format_1 import upgrade_step
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Step
 
@@ -108,7 +109,7 @@ class Plan:
 
     @cached_property
     def earlier_steps(self) -> list[Step]:
-        return [Step.from_record(step) for step in self.recorded.get("steps", [])]
+        return [Step.from_record(upgrade_step(step)) for step in self.recorded.get("steps", [])]
 
     def with_job(self, job: Job) -> Self:
         sources = {path: mark for step in self.earlier_steps for path, mark in step.sources.items()}

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from s1hpc.models.files import find_model
 from s1hpc.plan import curate, evaluate, train
 from s1hpc.plan.machine import ONE_PROCESS, Machine
 from s1hpc.plan.models import StepModel, step_models
 from s1hpc.plan.planner import Planner
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.settings.model_files import find_model
 from s1hpc.store.steps import STAGES, Step
 
 
@@ -41,7 +41,7 @@ def plan_steps(
             "report",
             "report",
             "report.steps:write_report",
-            uses=[job.report.shaping(), earlier],
+            key_fields=[job.report.key_fields(), earlier],
             needs=[last],
             publishes="report",
             outputs=["index.html"],

@@ -21,7 +21,7 @@ def add_steps(plan: Planner, settings: Train) -> None:
         "train",
         "tokenize",
         "train.samples:tokenize",
-        uses=settings.shaping(*TEXT),
+        key_fields=settings.key_fields(*TEXT),
         needs=["select"] if job.curate else [],
         data=[source.with_columns(settings.columns) for source in settings.data],
         tokenizers=[job.model],
@@ -36,12 +36,12 @@ def add_steps(plan: Planner, settings: Train) -> None:
         raise UserError(f"train.trackers names {missing[0]}, which is not installed; run `pip install {missing[0]}`")
     exports = ["model", *(f"epoch{epoch}" for epoch in range(1, settings.epochs + 1) if each_epoch)]
     allocation, estimate = _allocation(plan, settings, settings.epochs if each_epoch else 1)
-    shaping = {name: value for name, value in settings.shaping().items() if name not in ("data", "columns")}
+    key_fields = {name: value for name, value in settings.key_fields().items() if name not in ("data", "columns")}
     plan.add(
         "train",
         "train",
         "train.steps:train",
-        uses=shaping | {"seed": job.seed_of(settings)},
+        key_fields=key_fields | {"seed": job.seed_of(settings)},
         needs=["tokenize"],
         models=[job.model],
         allocation=allocation,
@@ -75,7 +75,14 @@ def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocatio
         estimate = Estimate(capacity.estimate(_rows(plan, settings), exports, rate.per_second), rate.basis)
         if "gpu_hours" in estimate.figures:
             minutes = START_MINUTES + math.ceil(3 * 60 * estimate.figures["gpu_hours"] / (wanted.nodes * gpus))
-    default = Allocation(minutes, wanted.nodes, gpus, gpus, gpu.cpus_per_gpu, host_gb)
+    default = Allocation(
+        minutes=minutes,
+        nodes=wanted.nodes,
+        gpus_per_node=gpus,
+        tasks_per_node=gpus,
+        cpus_per_task=gpu.cpus_per_gpu,
+        memory_gb=host_gb,
+    )
     return plan.allocation(wanted, default), estimate
 
 

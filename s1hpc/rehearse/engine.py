@@ -7,9 +7,10 @@ from itertools import pairwise
 
 import torch
 
-from s1hpc.engines.opening import resolve_engine
+from s1hpc.engines.registry import resolve_engine
 from s1hpc.evaluate.checks import read_benchmarks
 from s1hpc.evaluate.decode import decode
+from s1hpc.models.shapes import Shape, known_shape
 from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.checklist import Checklist
@@ -17,7 +18,6 @@ from s1hpc.rehearse.miniature import MODEL
 from s1hpc.rehearse.node import check_node
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import Shape, known_shape
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import read_json
 from s1hpc.store.task import Task

@@ -5,17 +5,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from s1hpc.data.hub import TOKENIZER_FILES
 from s1hpc.errors import WorkError
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import TOKENIZER_FILES
+from s1hpc.models.files import read_config, write_config
+from s1hpc.models.shapes import OTHER_NAMES
 from s1hpc.plan.capacity import TYPICAL_TOKENS
 from s1hpc.rehearse.checklist import RANDOM_WEIGHTS, Checklist, disk_shortage
 from s1hpc.settings.job import Job
-from s1hpc.settings.model_files import read_config, write_config
-from s1hpc.settings.shapes import OTHER_NAMES
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import bytes_in_words, write_lines
 from s1hpc.store.task import Task
-from s1hpc.thinking.chat import Chat
 from s1hpc.train.samples import settings_and_chat, tokenize
 
 MODEL = "model"

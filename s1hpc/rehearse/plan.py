@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.errors import UserError
+from s1hpc.models.shapes import Shape, known_shape
 from s1hpc.plan.request import Plan
 from s1hpc.rehearse import checklist
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import Shape, known_shape
 from s1hpc.store.files import digest
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Allocation, Step

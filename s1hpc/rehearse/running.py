@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from s1hpc.data.hub import model_folder
 from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import checks, downloads, slurm
-from s1hpc.launch.agenda import Agenda
 from s1hpc.launch.local import run_here
+from s1hpc.launch.pending import PendingWork
+from s1hpc.launch.queue_state import QueueState, await_endings, read_queue
 from s1hpc.launch.status import RunStatus, StepStatus, local_status, status, wait
 from s1hpc.launch.submit import submit
-from s1hpc.launch.survey import Survey, await_endings, survey
+from s1hpc.models.download import model_folder
 from s1hpc.plan.rates import save_rate
 from s1hpc.plan.request import Plan
 from s1hpc.rehearse import checklist
@@ -38,7 +38,7 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
     """`plan` is the real job's. Its run is only read."""
     models = rehearsed_models(plan)
     if not plan.machine:
-        checks.require(_agenda(plan, []), [checks.has_slurm])
+        checks.require(_pending(plan, []), [checks.has_slurm])
     findings: list[Finding] = []
     try:
         with _scratch_run(plan.run) as scratch:
@@ -60,9 +60,9 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
     return Rehearsal(findings=findings, logs=logs, rates=rates)
 
 
-def _agenda(plan: Plan, steps: list[Step]) -> Agenda:
+def _pending(plan: Plan, steps: list[Step]) -> PendingWork:
     todo = {step.name: list(range(step.shards)) for step in steps}
-    return Agenda(plan=plan, survey=Survey(), changes=[], afresh=[], todo=todo)
+    return PendingWork(plan=plan, queue=QueueState(), changes=[], afresh=[], todo=todo)
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def _scratch_run(real: Run) -> Iterator[Run]:
 
 
 def _clear(scratch: Run, keep: Path | None) -> None:
-    queue = survey(scratch)
+    queue = read_queue(scratch)
     if queue.error:
         raise WorkError(f"cannot tell which jobs of the rehearsal are queued ({queue.error}); rehearse again later")
     slurm.cancel(job.id for job in queue.jobs if job.live and job.id)
@@ -105,15 +105,15 @@ def _clear(scratch: Run, keep: Path | None) -> None:
 def _real_run_findings(plan: Plan) -> list[Finding]:
     """What a miniature would not notice, because it is small: too little disk, or no vLLM for a large model."""
     done = {name for name, result in plan.run.results(plan.steps).items() if result.done}
-    agenda = _agenda(plan, [step for step in plan.steps if step.stage in plan.stages and step.name not in done])
-    findings = [_failure(checklist.DISK, problem) for problem in checks.disk(agenda)]
+    pending = _pending(plan, [step for step in plan.steps if step.stage in plan.stages and step.name not in done])
+    findings = [_failure(checklist.DISK, problem) for problem in checks.disk(pending)]
     if not findings:
         detail = f"{bytes_in_words(shutil.disk_usage(plan.run.path.parent).free)} are free"
-        needed_gb = sum(step.estimate.get("disk_gb", 0) for step in agenda.steps)
+        needed_gb = sum(step.estimate.get("disk_gb", 0) for step in pending.steps)
         if needed_gb:
             detail += f", and the real run needs about {bytes_in_words(1e9 * needed_gb)}"
         findings.append(Finding(step=WHOLE_JOB, check=checklist.DISK, verdict="passed", detail=detail))
-    return findings + [_failure(checklist.PACKAGES, problem) for problem in checks.packages(agenda)]
+    return findings + [_failure(checklist.PACKAGES, problem) for problem in checks.packages(pending)]
 
 
 def _failure(check: str, cause_and_fix: str) -> Finding:
@@ -140,7 +140,7 @@ def _config_folder(plan: Plan, scratch: Run, model: str) -> Path:
 def _hold(plan: Plan, trials: list[Trial], show: Show) -> list[list[Finding]]:
     """The findings of each trial."""
     if not plan.machine:
-        checks.require(_agenda(plan, plan.steps), [checks.gpu_hours, checks.accepted])
+        checks.require(_pending(plan, plan.steps), [checks.gpu_hours, checks.accepted])
 
     def show_progress(now: RunStatus) -> None:
         show(replace(now, next_command=None))  # A rehearsal is not resumed.
@@ -149,7 +149,7 @@ def _hold(plan: Plan, trials: list[Trial], show: Show) -> list[list[Finding]]:
     for turn in sorted({trial.turn for trial in trials}):
         together = [trial for trial in trials if trial.turn == turn]
         if not plan.machine:
-            submit(_agenda(plan, [trial.step for trial in together]))
+            submit(_pending(plan, [trial.step for trial in together]))
             wait(plan.run, show_progress)
         for trial in together:
             timed_out = False
@@ -179,7 +179,7 @@ def _run_here(plan: Plan, step: Step, show: Show) -> bool:
 
     try:
         with suppress(UserError, WorkError):  # The step's status has the cause.
-            run_here(_agenda(plan, [step]), plan.machine, watch)
+            run_here(_pending(plan, [step]), plan.machine, watch)
     except _OutOfTime:
         return True
     return False

@@ -14,6 +14,7 @@ import torch
 
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.launch.worker import SAVING_SHARE_OF_WARNING
+from s1hpc.models.shapes import Shape
 from s1hpc.plan.capacity import CHECKPOINT_BYTES_PER_PARAMETER, EXPORT_BYTES_PER_PARAMETER
 from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
@@ -21,7 +22,6 @@ from s1hpc.rehearse.checklist import Checklist, disk_shortage
 from s1hpc.rehearse.miniature import MODEL, STEPS, training_job
 from s1hpc.rehearse.node import check_node
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import Shape
 from s1hpc.settings.train import Train
 from s1hpc.store.files import bytes_in_words, read_lines
 from s1hpc.store.task import Task

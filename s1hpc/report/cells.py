@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import Any
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade
 from s1hpc.report import statistics
 from s1hpc.report.reading import Snapshot
+from s1hpc.store.transcripts import Grade
 
 COLUMNS = (
     *("run", "model", "benchmark", "setting", "n", "accuracy", "ci_low", "ci_high", "mean_thinking_tokens"),

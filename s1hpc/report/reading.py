@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript, read_transcripts, stored_grades, stored_problems
+from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.errors import UserError, WorkError
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.secrets import hide
 from s1hpc.store.files import read_json, read_lines
 from s1hpc.store.run import Run
+from s1hpc.store.transcripts import Grade, Transcript, read_transcripts, stored_grades
 
 
 @dataclass(frozen=True)

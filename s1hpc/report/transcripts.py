@@ -9,7 +9,7 @@ import orjson
 from math_core import LatexError, LatexToMathML
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Grade, Transcript
+from s1hpc.store.transcripts import Grade, Transcript
 
 LOOP_PROBE = 48
 LOOP_REPEATS = 3

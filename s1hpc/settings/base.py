@@ -15,7 +15,7 @@ class Settings(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
 
-    def shaping(self, *names: str) -> dict[str, Any]:
+    def key_fields(self, *names: str) -> dict[str, Any]:
         """The named settings, or else all that are not operational, for a step's key.
 
         Defaults are left out, so that a new setting does not change the keys of finished runs. A changed

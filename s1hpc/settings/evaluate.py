@@ -25,7 +25,7 @@ CAPACITY_ARGUMENTS = (
 )
 
 
-def shaping_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def key_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The engine's arguments, less those that only say how much of the machine it may use."""
     return {name: value for name, value in arguments.items() if name not in CAPACITY_ARGUMENTS}
 

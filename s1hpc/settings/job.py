@@ -5,9 +5,9 @@ from typing import Annotated, Self
 from pydantic import NonNegativeInt, model_validator
 
 from s1hpc.settings.base import Operational, Settings
+from s1hpc.settings.claude import Claude
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import Eval
-from s1hpc.settings.judge import Claude
 from s1hpc.settings.report import Report
 from s1hpc.settings.train import Train
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.errors import UserError
-from s1hpc.store.files import read_json, token, write_json
+from s1hpc.store.files import read_json, unique_id, write_json
 
 SILENCE_SECONDS = 90
 
@@ -79,7 +79,7 @@ def holder(path: Path) -> dict[str, Any] | None:
 @contextmanager
 def claim(path: Path, patience_seconds: float) -> Iterator[None]:
     """Hold `path` alone. A dead holder's claim is broken; a live one is waited for, then named in the error."""
-    mine = path.with_name(f"{path.name}.{token()}")
+    mine = path.with_name(f"{path.name}.{unique_id()}")
     deadline = time.monotonic() + patience_seconds
     try:
         me = {"host": socket.gethostname(), "pid": os.getpid(), "name": mine.name, "folder": str(path.parent.resolve())}

@@ -27,7 +27,7 @@ def bytes_in_words(count: float) -> str:
     return f"{count / 1e9:,.1f} GB"
 
 
-def token() -> str:
+def unique_id() -> str:
     """A name that nothing else has."""
     return uuid.uuid4().hex[:12]
 
@@ -56,7 +56,7 @@ def _content_fingerprint(path: Path) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name, and rename it to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{token()}.{path.name}")
+    temporary = path.with_name(f".{unique_id()}.{path.name}")
     try:
         yield temporary
         temporary.replace(path)
@@ -125,7 +125,7 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.own_file = folder / f"{token()}.jsonl"
+        self.own_file = folder / f"{unique_id()}.jsonl"
 
     def append(self, *records: object) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,8 @@ from typing import Any
 from s1hpc.errors import UserError
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import SILENCE_SECONDS, claim, holder, is_elsewhere
-from s1hpc.store.files import digest, read_json, replacing, token, write_json
+from s1hpc.store.files import digest, read_json, replacing, unique_id, write_json
+from s1hpc.store.format_1 import upgrade_step
 from s1hpc.store.steps import Result, Step
 
 FORMAT = 1
@@ -68,7 +69,9 @@ class Run:
     def editing(self) -> Iterator[dict[str, Any]]:
         """Change `run.json`, one process at a time."""
         with claim(self.path / ".editing", 2 * SILENCE_SECONDS):
-            record = self._read() if self.exists else {"format": FORMAT, "id": token(), "revisions": {}, "steps": []}
+            record = (
+                self._read() if self.exists else {"format": FORMAT, "id": unique_id(), "revisions": {}, "steps": []}
+            )
             record.setdefault("id", self.name)
             yield record
             write_json(self._record, record)
@@ -92,7 +95,7 @@ class Run:
 
     def steps(self) -> list[Step]:
         """The plan of the run's current settings."""
-        return [Step.from_record(step) for step in self.record()["steps"]]
+        return [Step.from_record(upgrade_step(step)) for step in self.record()["steps"]]
 
     def results(self, steps: Iterable[Step] | None = None) -> dict[str, Result]:
         """The result, finished or not, of each step whose parents are done. Until then a step has no folder."""
@@ -119,7 +122,7 @@ class Run:
 
     def set_aside(self, folder: Path) -> None:
         """Out of the way, but not deleted."""
-        aside = self.result_folder(f"{folder.name}-replaced-{token()}")
+        aside = self.result_folder(f"{folder.name}-replaced-{unique_id()}")
         aside.parent.mkdir(exist_ok=True)
         folder.rename(aside)
 

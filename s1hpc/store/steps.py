@@ -2,20 +2,39 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from s1hpc.store.checksums import intact, write_checksums
-from s1hpc.store.files import token, write_text
+from s1hpc.store.files import unique_id, write_text
 
 STAGES = ("curate", "train", "eval", "report")
 MARKERS, CHECKSUMS = ".done", ".checksums"
 
 
-@dataclass(frozen=True)
+class Role(StrEnum):
+    """What a step does. Steps find one another by role, since a plan may hold several of one."""
+
+    FILTER = auto()
+    DEDUPE = auto()
+    TEACH = auto()
+    SOLVE = auto()
+    JUDGE = auto()
+    SELECT = auto()
+    TOKENIZE = auto()
+    TRAIN = auto()
+    BENCHMARKS = auto()
+    PROMPTS = auto()
+    DECODE = auto()
+    GRADE = auto()
+    REPORT = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Allocation:
     """What one shard of a step needs."""
 
@@ -34,9 +53,10 @@ class Allocation:
         return self.nodes * self.gpus_per_node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step:
     name: str
+    role: Role
     stage: str
     function: str
     """`module:name` of a function that takes the job, a `Task` and the arguments."""
@@ -63,7 +83,22 @@ class Step:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**{**record, "allocation": Allocation(**record["allocation"])})
+        parsed: dict[str, Any] = {"role": Role(record["role"]), "allocation": Allocation(**record["allocation"])}
+        return cls(**record | parsed)
+
+    def plays(self, role: Role, **arguments: object) -> bool:
+        """Whether it has this role and these arguments, as in `plays(Role.DECODE, model="base")`."""
+        return self.role == role and arguments.items() <= self.arguments.items()
+
+
+def ancestors(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
+    """The steps that the named ones need, directly or through others."""
+    names = set(names)
+    found: set[str] = set()
+    for step in reversed(steps):
+        if step.name in names or step.name in found:
+            found.update(step.needs)
+    return found
 
 
 def part_name(shard: int, shards: int) -> str:
@@ -112,6 +147,11 @@ class Result:
         return self._whole_split is not None
 
     @property
+    def removed(self) -> bool:
+        """Whether its files are gone, but later results were made from them and still hold. Nothing is then to do."""
+        return False
+
+    @property
     def was_finished(self) -> bool:
         """Whether any shard has ever finished here, whatever has been lost since."""
         return (self.folder / ".id").exists()
@@ -135,10 +175,15 @@ class Result:
         return [self.folder / part_name(shard, shards) / name for shard in range(shards)]
 
     def finish(self, shard: int, shards: int) -> None:
-        write_text(self.folder / ".id", token())
+        write_text(self.folder / ".id", unique_id())
         (self.folder / MARKERS).mkdir(exist_ok=True)
         (self.folder / MARKERS / part_name(shard, shards)).touch()
 
     def reopen(self) -> None:
         """Have every shard run again, with what it has stored."""
         shutil.rmtree(self.folder / MARKERS)
+
+
+def find_result(results: Iterable[Result], role: Role, **arguments: object) -> Result | None:
+    """The result of the step with this role and these arguments."""
+    return next((result for result in results if result.step.plays(role, **arguments)), None)

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from s1hpc.errors import Interrupted
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Result, part_name
+from s1hpc.store.steps import Result, Role, find_result, part_name
 
 Device = Literal["cpu", "cuda"]
 
@@ -26,13 +26,19 @@ class Task:
     cache: Path
     """Work stored by content, which outlives changes of settings."""
     inputs: Mapping[str, Result] = field(default_factory=dict)
-    """The finished steps that this one needs, directly or through others."""
+    """The finished steps that this one needs, directly or through others, by name and in the order of the plan."""
     shard: int = 0
     shards: int = 1
     device: Device = "cpu"
     progress: Progress = lambda done, total=None, note="": None
     stop: threading.Event = field(default_factory=threading.Event)
     """Set when time is running out: store what is done and raise `Interrupted`."""
+
+    def input(self, role: Role, **arguments: object) -> Result:
+        """The input with this role and these arguments, as in `task.input(Role.DECODE, model="base")`."""
+        result = find_result(self.inputs.values(), role, **arguments)
+        assert result, f"no input has role {role} and arguments {arguments}"
+        return result
 
     def part(self, name: str) -> Path:
         """Where this shard writes its own file; later steps find them all with `Result.parts`."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from s1hpc.errors import WorkError
-from s1hpc.settings.model_files import read_config, write_config
+from s1hpc.models.files import read_config, write_config
 from s1hpc.store.files import write_json
 from s1hpc.train.ranks import Ranks
 

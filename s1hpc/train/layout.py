@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from s1hpc.errors import UserError
-from s1hpc.settings.shapes import Shape
+from s1hpc.models.shapes import Shape
 from s1hpc.settings.train import Train
 from s1hpc.train.compiler import choose_compiled
 from s1hpc.train.kernels import choose_kernel

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # The numerical core runs without pydantic.
-    from s1hpc.settings.shapes import Shape
+    from s1hpc.models.shapes import Shape
 
 GIB = 2**30
 RESERVED_BYTES = 10.5e9

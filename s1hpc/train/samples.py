@@ -7,15 +7,15 @@ from itertools import islice
 import numpy as np
 from safetensors.numpy import save_file
 
-from s1hpc.data.hub import model_folder
 from s1hpc.data.rows import Trace
 from s1hpc.data.traces import read_traces
 from s1hpc.errors import UserError
+from s1hpc.models.chat import Chat
+from s1hpc.models.download import model_folder
 from s1hpc.settings.job import Job
 from s1hpc.settings.train import Train
 from s1hpc.store.files import read_whole_lines, replacing, write_lines
 from s1hpc.store.task import Task
-from s1hpc.thinking.chat import Chat
 
 SAMPLES = "samples.safetensors"
 THREADS = 8

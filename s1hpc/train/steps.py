@@ -7,8 +7,8 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from s1hpc.data.hub import model_folder
 from s1hpc.errors import Interrupted, WorkError
+from s1hpc.models.download import model_folder
 from s1hpc.settings.job import Job
 from s1hpc.store.files import replacing, write_text
 from s1hpc.store.task import Task

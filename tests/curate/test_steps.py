@@ -11,11 +11,11 @@ from tokenizers import Tokenizer
 
 from claude_server import ClaudeServer, Failure, Stop
 from s1hpc.errors import Interrupted, UserError, WorkError
+from s1hpc.generate.replies import PlainReply
+from s1hpc.models.chat import Chat
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.replies import PlainReply
 from support import do_steps, write_rows
 
 PROOF = "Suppose that it were not so.\nThen the two sides would differ in parity, which is absurd."

@@ -10,10 +10,11 @@ import pytest
 from huggingface_hub import constants
 
 from hub_server import hub  # noqa: F401
-from s1hpc.data.hub import fetch_data, model_folder
+from s1hpc.data.hub import fetch_data
 from s1hpc.data.problems import read_problems
 from s1hpc.data.traces import read_traces
 from s1hpc.errors import UserError
+from s1hpc.models.download import model_folder
 from s1hpc.settings.sources import Source
 from s1hpc.store.run import Run
 from support import SMOLLM

@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from s1hpc.engines.architectures import ARCHITECTURES
 from s1hpc.engines.base import Request, Sampling
-from s1hpc.engines.model import IMPLEMENTATION
-from s1hpc.engines.opening import open_engine
+from s1hpc.engines.embedded.model import IMPLEMENTATION
+from s1hpc.engines.registry import open_engine
 from s1hpc.errors import UserError
 from s1hpc.train import attention as training_attention
 from vllm_support import run

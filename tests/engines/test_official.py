@@ -12,9 +12,9 @@ import separate_loop
 from commands import ROOT
 from s1hpc.engines.base import Request
 from s1hpc.errors import WorkError
+from s1hpc.generate.forcing import TokenFormat
+from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Budget
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.forcing import Rules
 from scripted import Rambler, generate_with, sweep
 from vllm_support import CONTEXT, VOCABULARY, engine_model, need_vllm, run  # noqa: F401
 
@@ -88,7 +88,7 @@ def test_a_sweep_in_a_crowded_cache_equals_separate_runs(start, engine_model, na
     questions = [f"What is {number} squared?" for number in range(24)]
     budgets = [Budget("cap5", 5), Budget("cap40", 40), Budget("wait2", 100, 2), Budget("min90", 120, 0, 90)]
 
-    outcomes = sweep(engine, chat, Rules.of(chat, max_answer, context), questions, budgets)
+    outcomes = sweep(engine, chat, TokenFormat.of(chat, max_answer, context), questions, budgets)
 
     assert worker.counts["preempted"] > 0
     for question in questions:

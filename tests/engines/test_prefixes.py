@@ -3,7 +3,7 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s1hpc.engines.prefixes import ROOT, PrefixTree
+from s1hpc.engines.embedded.prefixes import ROOT, PrefixTree
 
 CAPACITY = 12
 

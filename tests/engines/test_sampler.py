@@ -5,7 +5,7 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from s1hpc.engines.base import Sampling
-from s1hpc.engines.sampler import draw
+from s1hpc.engines.embedded.sampler import draw
 
 LOGITS = torch.tensor([0.3, 1.5, -torch.inf, 1.0, -0.4, 0.7, 0.0, -1.0])
 

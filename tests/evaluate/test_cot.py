@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
+from s1hpc.generate import decoder
+from s1hpc.models.chat import Chat
 from s1hpc.report.export import rows
 from s1hpc.store.run import Run
-from s1hpc.thinking import decoder
-from s1hpc.thinking.chat import Chat
 from scripted import Reciter, ScriptedEngine
 from support import do_steps, write_rows
 
@@ -26,7 +26,7 @@ def export(tmp_path, monkeypatch, smollm, tokenizer):
     (tmp_path / "model").mkdir()
     shutil.copy(smollm / "config.json", tmp_path / "model")
     (tmp_path / "model/model.safetensors").touch()
-    monkeypatch.setattr("s1hpc.thinking.chat._load_tokenizer", lambda folder: tokenizer)
+    monkeypatch.setattr("s1hpc.models.chat._load_tokenizer", lambda folder: tokenizer)
 
     def export(problem, boxed, until="grade", **settings):
         def script(text):

@@ -6,12 +6,12 @@ from functools import cache
 import pytest
 
 import separate_loop
-from s1hpc.data.transcripts import read_transcripts
 from s1hpc.evaluate.ask import ask
+from s1hpc.generate.forcing import TokenFormat
+from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Eval
 from s1hpc.store.files import read_json
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.forcing import Rules
+from s1hpc.store.transcripts import read_transcripts
 from scripted import sweep
 from support import do_steps, write_rows
 from vllm_support import need_vllm
@@ -73,7 +73,7 @@ def test_every_setting_has_the_tokens_of_a_separate_run(
     # Transcripts hold text, so the ids are replayed from the store, with no engine.
     chat, budgets, most = Chat.load(smollm, unopened), Eval(**section).budgets(), settings["max_answer"]
     [store] = (tmp_path / "run/cache/generations").iterdir()
-    ids = sweep(None, chat, Rules.of(chat, most, 256), questions, budgets, store=store)
+    ids = sweep(None, chat, TokenFormat.of(chat, most, 256), questions, budgets, store=store)
     transcripts = list(read_transcripts(result.folder))
     assert len(transcripts) == len(questions)
     for transcript in transcripts:

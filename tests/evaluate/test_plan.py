@@ -2,11 +2,11 @@ import pytest
 from pydantic import ValidationError
 
 from s1hpc.errors import UserError
-from s1hpc.launch.calling import ancestors
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
+from s1hpc.store.steps import ancestors
 
 BENCHMARK = {"hub": "some/problems", "rows": 30}
 

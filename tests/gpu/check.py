@@ -22,7 +22,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from s1hpc.engines.base import Request, Sampling
-from s1hpc.engines.embedded import EmbeddedEngine
+from s1hpc.engines.embedded.engine import EmbeddedEngine
 from s1hpc.train.batches import Sample
 from s1hpc.train.checkpoints import Checkpoints
 from s1hpc.train.compiler import choose_compiled

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from claude_server import ClaudeServer, Stop
-from s1hpc.grading.claude import INSTRUCTIONS, Case, judge
-from s1hpc.settings.judge import Claude
+from s1hpc.grading.judge import INSTRUCTIONS, Case, judge
+from s1hpc.settings.claude import Claude
 from s1hpc.store.run import Run
 from s1hpc.store.task import Task
 
@@ -71,5 +71,5 @@ def test_another_model_needs_its_prices():
 
 def test_only_what_can_change_a_verdict_shapes_a_step():
     operational = {"max_cost": 1, "prices": [1, 1], "batch_from": 1, "concurrency": 1, "retries": 1, "poll_seconds": 1}
-    shaping = {"model": "claude-other", "effort": "high", "max_tokens": 100}
-    assert Claude(**operational, **shaping).shaping() == shaping
+    key_fields = {"model": "claude-other", "effort": "high", "max_tokens": 100}
+    assert Claude(**operational, **key_fields).key_fields() == key_fields

@@ -15,10 +15,10 @@ from dataclasses import replace
 import pytest
 
 from claude_server import CANCELED, EXPIRED, HANG_UP, KEY, SPEND_CAP, ClaudeServer, Failure, Stop
+from s1hpc.claude import batches
+from s1hpc.claude.client import Prompt, ask, spent
 from s1hpc.errors import Interrupted, UserError, WorkError
-from s1hpc.grading import batches
-from s1hpc.grading.client import Prompt, ask, spent
-from s1hpc.settings.judge import Claude
+from s1hpc.settings.claude import Claude
 from s1hpc.store.files import write_json
 from s1hpc.store.run import Run
 from s1hpc.store.task import Task
@@ -423,7 +423,7 @@ def test_max_cost_covers_the_earlier_steps_of_the_run(server, task):
 SCRIPT = f"""
 import json, os, sys
 from pathlib import Path
-from s1hpc.grading.client import Claude, Prompt, Task, ask
+from s1hpc.claude.client import Claude, Prompt, Task, ask
 from s1hpc.store.run import Run
 
 def work(folder, settings):
@@ -432,7 +432,7 @@ def work(folder, settings):
 """
 
 FORKING = """
-import s1hpc.grading.batches
+import s1hpc.claude.batches
 
 for line in sys.stdin:
     environment, *arguments = json.loads(line)

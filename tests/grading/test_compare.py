@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from s1hpc.grading import arithmetic
-from s1hpc.grading.compare import Comparison
 from s1hpc.grading.grader import Grader
+from s1hpc.grading.math import arithmetic
+from s1hpc.grading.math.compare import Comparison
 
 
 def pairs():

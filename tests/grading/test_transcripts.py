@@ -1,10 +1,10 @@
 import pytest
 
 from s1hpc.data.rows import Problem
-from s1hpc.data.transcripts import Reply, Transcript
 from s1hpc.errors import UserError
 from s1hpc.grading.transcripts import grade_transcripts
 from s1hpc.settings.sources import Source
+from s1hpc.store.transcripts import Reply, Transcript
 
 
 def grade(gold, texts, question="How many?", **source):

@@ -10,8 +10,8 @@ import pytest
 from commands import refusal, s1hpc, sh, traces, write_job
 from s1hpc import api
 from s1hpc.errors import UserError
+from s1hpc.launch.commit import commit
 from s1hpc.launch.profile import describe, node_kinds
-from s1hpc.launch.recording import commit
 from s1hpc.settings.files import shipped
 from s1hpc.settings.validation import typed_value
 from support import SMOLLM, do_steps, write_rows
@@ -33,8 +33,8 @@ def test_the_paper_run_is_planned_in_an_empty_folder_without_slurm():
 
 @pytest.mark.parametrize("job", shipped("jobs"))
 def test_every_shipped_job_plans(job):
-    agenda, scripts = api.dry_run(job=job)
-    assert list(scripts) == [step.name for step in agenda.plan.steps]
+    pending, scripts = api.dry_run(job=job)
+    assert list(scripts) == [step.name for step in pending.plan.steps]
 
 
 def test_job_s1_is_the_papers_table():
@@ -213,8 +213,8 @@ def test_asking_for_epochs_after_training_never_writes_over_the_model(here, tiny
         with pytest.raises(UserError, match="training is finished, and did not keep epoch1; to do it again"):
             api.preview(stage, run="run", settings={"eval.models": "epochs"})
 
-    agenda = api.preview("all", run="run", settings={"eval.models": "epochs"}, redo=True)
-    assert "train" in agenda.todo
-    commit(agenda)
+    pending = api.preview("all", run="run", settings={"eval.models": "epochs"}, redo=True)
+    assert "train" in pending.todo
+    commit(pending)
     assert not trained.exists()
     assert [path.read_bytes() for path in Path("run").glob("results/*-replaced-*/model/*.safetensors")] == [weights]

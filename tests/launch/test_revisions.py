@@ -11,10 +11,10 @@ from commands import write_job
 from hub_server import LLAMA_70B, hub  # noqa: F401
 from s1hpc import api
 from s1hpc.data import hub as hub_module
-from s1hpc.data.hub import model_folder
 from s1hpc.data.problems import read_problems
-from s1hpc.launch import entry
-from s1hpc.launch.recording import commit
+from s1hpc.launch import work_command
+from s1hpc.launch.commit import commit
+from s1hpc.models.download import model_folder
 
 # ruff: noqa: F811 (imported fixtures)
 
@@ -37,9 +37,9 @@ def outdated_cache(request, here, hub, monkeypatch):
 
 def submit(run, **settings):
     """All that `submit` does before it calls Slurm."""
-    agenda, _ = api.dry_run(job="job.yaml", run=run, settings=settings)
-    commit(agenda)
-    return agenda.plan
+    pending, _ = api.dry_run(job="job.yaml", run=run, settings=settings)
+    commit(pending)
+    return pending.plan
 
 
 def weights_and_gold(plan):
@@ -90,7 +90,7 @@ def test_without_the_hub_the_cache_is_taken_and_that_is_said(outdated_cache, hub
 
 def start_by_hand(**settings):
     """All that a task of a user's own script does before its work."""
-    return entry._record("eval", {"job": "job.yaml", "run": "new", "settings": settings})
+    return work_command._record("eval", {"job": "job.yaml", "run": "new", "settings": settings})
 
 
 def test_of_a_scripts_tasks_only_the_first_waits_for_a_silent_hub(outdated_cache, monkeypatch):

@@ -17,11 +17,11 @@ from s1hpc.errors import UserError
 from s1hpc.launch import model_checks
 from s1hpc.launch.checks import sized
 from s1hpc.launch.preflight import prepare_for_gpus
+from s1hpc.models.chat import Chat
+from s1hpc.models.formats import Format
 from s1hpc.plan.machine import Machine
 from s1hpc.plan.request import Request, make_plan
 from s1hpc.settings.files import shipped
-from s1hpc.thinking.chat import Chat
-from s1hpc.thinking.formats import Format
 from support import do_steps, write_rows
 
 # ruff: noqa: F811 (imported fixtures)
@@ -51,8 +51,8 @@ def with_vllm(monkeypatch, installed):
 
 
 def gpus(model, settings=None):
-    agenda, _ = api.dry_run("eval", model=model, settings=settings)
-    return max(step.allocation.gpus for step in agenda.steps)
+    pending, _ = api.dry_run("eval", model=model, settings=settings)
+    return max(step.allocation.gpus for step in pending.steps)
 
 
 def changed_copy(model, **changes):
@@ -63,10 +63,10 @@ def changed_copy(model, **changes):
 
 
 def test_a_hub_model_is_sized_from_its_config_once_and_without_its_weights(hub):
-    agenda, scripts = api.dry_run("eval", model=publish(hub, LLAMA_70B))
+    pending, scripts = api.dry_run("eval", model=publish(hub, LLAMA_70B))
     assert "#SBATCH --gpus-per-node=4\n" in scripts["eval-model"]
     assert "me/model, 70.6B parameters, engine transformers (vLLM is not installed), thinking format s1" in (
-        display.plan(agenda, {})
+        display.plan(pending, {})
     )
     assert not [path for path in hub.requests if path.endswith(("safetensors", "tokenizer.json"))]
     assert not any(Path().iterdir())
@@ -79,7 +79,7 @@ def test_the_first_submission_and_a_rehearsal_get_the_gpus_too(hub):
     plan = make_plan(Request.of(["eval"], {"model": publish(hub, LLAMA_70B)}), None)
     assert {step.name: step.allocation.gpus for step in sized(plan).steps}["eval-model"] == 4
     # As `submit` does for a new run: the same plan again, though the config has arrived meanwhile.
-    assert max(step.allocation.gpus for step in api._agenda(plan, []).steps) == 4
+    assert max(step.allocation.gpus for step in api._pending(plan, []).steps) == 4
 
 
 def test_the_profiles_cache_is_the_one_that_counts(hub, tmp_path):

@@ -5,11 +5,11 @@ import pytest
 from commands import s1hpc
 from s1hpc.cards import find_card
 from s1hpc.errors import UserError
+from s1hpc.models.shapes import known_shape
 from s1hpc.plan.rates import Rate, save_rate
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import known_shape
 from s1hpc.train.memory import flops
 
 MODEL = "Qwen/Qwen2.5-7B-Instruct"

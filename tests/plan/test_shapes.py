@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hub_server import LLAMA_70B
-from s1hpc.settings.model_files import find_model
-from s1hpc.settings.shapes import OTHER_NAMES, Shape, known_shape, shape_of
+from s1hpc.models.files import find_model
+from s1hpc.models.shapes import OTHER_NAMES, Shape, known_shape, shape_of
 
 
 def built_parameters(config):

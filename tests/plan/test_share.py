@@ -8,14 +8,14 @@ import pytest
 from commands import curation
 from s1hpc import api
 from s1hpc.cli import display
-from s1hpc.launch.recording import commit
+from s1hpc.launch.commit import commit
 
 
 def start(run, **settings):
     """Records a run and does none of its work. Returns its cache, and the plan as printed."""
-    agenda = api.preview(job="job.yaml", run=run, settings=settings)
-    commit(agenda)
-    return agenda.plan.run.cache(agenda.plan.run.record()["job"]["share"]).resolve(), display.plan(agenda, {})
+    pending = api.preview(job="job.yaml", run=run, settings=settings)
+    commit(pending)
+    return pending.plan.run.cache(pending.plan.run.record()["job"]["share"]).resolve(), display.plan(pending, {})
 
 
 @pytest.fixture(autouse=True)

@@ -37,8 +37,8 @@ def failures(table):
 
 
 def estimates(job):
-    agenda, _ = api.dry_run(job=job)
-    return {step.name: step.estimate["gpu_hours"] for step in agenda.plan.steps if step.allocation.gpus}
+    pending, _ = api.dry_run(job=job)
+    return {step.name: step.estimate["gpu_hours"] for step in pending.plan.steps if step.allocation.gpus}
 
 
 def test_a_rehearsal_passes_on_the_jobs_own_nodes_and_leaves_only_its_rates(slurm, job):

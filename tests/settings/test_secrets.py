@@ -86,10 +86,10 @@ def test_a_run_that_recorded_secrets_opens_and_shows_none(here):
     record["commands"] += [f"s1hpc run all --set cluster.env.HF_TOKEN={SECRET} --limit 77", f"s1hpc {SECRET}"]
     record["owner"] = Run("run").owner_mark
     Path("run/run.json").write_text(json.dumps(record))
-    agenda = api.preview(run="run")
-    assert agenda.todo == {}
-    assert (agenda.plan.cluster.env, agenda.plan.cluster.setup) == ({"A": "b"}, ["true"])
-    assert "Dropping the secret that the run recorded in cluster.env.HF_TOKEN" in display.plan(agenda, {})
+    pending = api.preview(run="run")
+    assert pending.todo == {}
+    assert (pending.plan.cluster.env, pending.plan.cluster.setup) == ({"A": "b"}, ["true"])
+    assert "Dropping the secret that the run recorded in cluster.env.HF_TOKEN" in display.plan(pending, {})
 
     record["job"]["eval"]["engine_arguments"] = {"hf_token": SECRET}
     Path("run/run.json").write_text(json.dumps(record))

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s1hpc.errors import UserError
+from s1hpc.models.shapes import known_shape
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.base import Operational, Resources, Settings
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.settings.layers import assign, read_layers, rebase
-from s1hpc.settings.shapes import known_shape
 from s1hpc.settings.validation import validate
 
 

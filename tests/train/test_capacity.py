@@ -4,10 +4,10 @@ import pytest
 
 from paper_lengths import paper_steps
 from s1hpc.errors import UserError
+from s1hpc.models.shapes import known_shape
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.settings.shapes import known_shape
 from s1hpc.settings.train import Train
 from s1hpc.train.layout import fit_memory
 from s1hpc.train.memory import GIB, Memory, Recomputed

@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, get_cosine_schedule_with_warmup
 
 from s1hpc.errors import Interrupted, UserError, WorkError
+from s1hpc.models.chat import Chat
 from s1hpc.store.files import read_json, read_lines
-from s1hpc.thinking.chat import Chat
 from s1hpc.train.batches import order
 from s1hpc.train.steps import read_samples
 from s1hpc.train.trainer import Trainer

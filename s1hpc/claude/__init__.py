@@ -1,0 +1,1 @@
+"""The Claude client, which the judge and curation both use. Each reply is bought once."""

@@ -1,0 +1,1 @@
+"""The embedded engine: a step loop over a stock transformers model, in this process."""

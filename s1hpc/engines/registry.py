@@ -1,0 +1,47 @@
+"""Chooses an engine and starts it. Nothing heavy is imported until then."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from s1hpc.engines.base import Engine
+from s1hpc.errors import UserError
+
+
+def resolve_engine(name: str, device: str) -> str:
+    """`vllm` or `transformers`."""
+    # By module, since builds of vLLM go under several distribution names.
+    installed = find_spec("vllm") is not None
+    if name == "auto":
+        return "vllm" if installed and device == "cuda" else "transformers"
+    if name not in ("vllm", "transformers"):
+        raise UserError(f"there is no engine {name!r}; use auto, vllm or transformers")
+    if name == "vllm" and not installed:
+        raise UserError('vLLM is missing; run `pip install ".[vllm]"` in the checkout, or use engine transformers')
+    return name
+
+
+def open_engine(
+    name: str,
+    folder: Path,
+    *,
+    device: str,
+    dtype: str,
+    context: int,
+    vocabulary: int,
+    arguments: Mapping[str, Any] = {},
+) -> Engine:
+    """Load the model in `folder` onto the CPU or all visible GPUs. The caller closes the engine.
+
+    A prompt and its output together hold at most `context` tokens. Ids from `vocabulary` up are never produced.
+    `arguments` are vLLM's engine arguments, or the fields of `embedded.Limits`.
+    """
+    if resolve_engine(name, device) == "vllm":
+        from s1hpc.engines.vllm import VllmEngine
+
+        return VllmEngine(folder, device, dtype, context, vocabulary, arguments)
+
+    from s1hpc.engines.embedded.engine import EmbeddedEngine
+
+    return EmbeddedEngine(folder, device, dtype, context, vocabulary, arguments)

@@ -1,0 +1,1 @@
+"""Traces, their cache, and the loop that drives an engine."""

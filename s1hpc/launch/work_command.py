@@ -1,0 +1,82 @@
+"""The two ways into a worker: from a submission's manifest, and from the options in a user's own script."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from s1hpc.errors import UserError
+from s1hpc.launch import environment
+from s1hpc.launch.logs import named_steps
+from s1hpc.launch.signals import Signals
+from s1hpc.launch.submissions import Submission
+from s1hpc.launch.worker import Worker
+from s1hpc.store.claim import SILENCE_SECONDS, claim
+from s1hpc.store.run import Run
+from s1hpc.store.steps import STAGES, Step, ancestors
+
+
+def work_as_submitted(manifest: Path, name: str, task: int | None, signals: Signals) -> None:
+    submission = Submission(manifest.parent)
+    worker = Worker(submission.run, signals)
+    (step,) = named_steps(worker.steps, name)
+    tasks = next((batch.tasks for batch in submission.batches if batch.step == name), None)
+    worker.do(step, tasks[task or 0] if tasks else [task or 0])
+
+
+def work_by_hand(name: str, shard: int | None, options: dict[str, Any], signals: Signals) -> None:
+    """Do a step and what its stage needs before it, or a whole stage, beside the other tasks of the user's job.
+
+    Each task does its own shard of an array step. What leads up to that is done by the first task to get there,
+    and what follows by the last.
+    """
+    environment.join_ranks()
+    worker = Worker(_record(name, options), signals, by_hand=True)
+    goals = named_steps(worker.steps, name)
+    wanted = {step.name for step in goals} | ancestors(worker.steps, (step.name for step in goals))
+    steps = [step for step in worker.steps if step.name in wanted and step.stage == goals[0].stage]
+    if shard is not None and shard >= (most := max(step.shards for step in steps)):
+        raise UserError(f"--shard is {shard}, but the shards go from 0 to {most - 1}; give their number with --shards")
+    for step in steps:
+        after_array = any(other.shards > 1 for other in steps if other.name in ancestors(worker.steps, [step.name]))
+        if worker.rank:
+            _join(worker, step)
+        elif not after_array or step.name in worker.run.results():
+            for each in [shard] if shard is not None and step.shards > 1 and not after_array else range(step.shards):
+                with claim(worker.run.attempts_folder(step) / f".claim-{each}", float("inf")):
+                    worker.do(step, [each])
+
+
+def _join(worker: Worker, step: Step) -> None:
+    """The ranks after the first take part only in training."""
+    if step.name == "train":
+        while step.name not in worker.run.results() and not worker.signals.stop.wait(1):
+            pass
+        worker.do(step, [0])
+
+
+def _record(name: str, options: dict[str, Any]) -> Run:
+    """Plan as `submit` would, and return the run with these settings frozen."""
+    from s1hpc.launch.checks import FOR_WORK, require
+    from s1hpc.launch.commit import commit
+    from s1hpc.launch.pending import pending_work
+    from s1hpc.plan.machine import ONE_PROCESS
+    from s1hpc.plan.request import Request, find_run, make_plan
+
+    if name not in STAGES:
+        # The other shorthands depend on the stage, which is yet to be found.
+        request = Request.of([], options)
+        only_model = {key: value for key, value in request.shorthands.items() if key == "model"}
+        whole_job = replace(request, shorthands=only_model)
+        name = named_steps(make_plan(whole_job, ONE_PROCESS).steps, name)[0].stage
+    request = Request.of([name], options)
+    run = find_run(request)
+    with run.claim(SILENCE_SECONDS):
+        pending = pending_work(make_plan(request, ONE_PROCESS), by_hand=True)
+        require(pending, FOR_WORK)
+        # Before `commit` imports huggingface_hub, which reads its variables only once.
+        os.environ.update(
+            {name: str(value) for name, value in pending.plan.cluster.env.items() if name not in os.environ}
+        )
+        commit(pending)
+        return Run(run.path, frozen=run.record())

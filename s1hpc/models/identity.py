@@ -1,0 +1,54 @@
+"""Which files of a model's folder are loaded. Their content is the model's identity; a note beside them is not."""
+
+from pathlib import Path
+
+from s1hpc.models.files import read_config
+from s1hpc.store.fingerprints import InputFiles
+
+TOKENIZER_PATTERNS = (
+    *("config.json", "generation_config.json", "params.json", "*quant*config.json", "*processor_config.json"),
+    *("thinking.json", "chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "tekken.json", "*.model", "*.tiktoken"),
+    *("configuration_*.py", "modeling_*.py", "tokenization_*.py"),
+)
+WEIGHT_LAYOUTS = (
+    ("model.safetensors.index.json", "*.safetensors"),
+    ("pytorch_model.bin.index.json", "pytorch_model*.bin"),
+)
+"""An index, and the files that are loaded without one. The first layout that a folder has is the one loaded."""
+
+
+def tokenizer_files(folder: Path) -> dict[str, Path]:
+    """All that is loaded besides the weights, by name."""
+    files = (file for pattern in TOKENIZER_PATTERNS for file in folder.glob(pattern))
+    return _by_name(folder, sorted(files))
+
+
+def model_files(folder: Path) -> dict[str, Path]:
+    """All that is loaded, by name."""
+    return tokenizer_files(folder) | _by_name(folder, _weight_files(folder))
+
+
+def model_identity(folder: Path) -> str:
+    return InputFiles.read(folder, "model", model_files(folder)).identity
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    for index_name, pattern in WEIGHT_LAYOUTS:
+        files = sorted(folder.glob(pattern))
+        if not files:
+            continue
+        try:
+            listed = set(read_config(folder / index_name)["weight_map"].values())
+        except (OSError, KeyError, ValueError):
+            return files
+        # transformers prefers a single file to an index, and vLLM the index.
+        listed.add(index_name.removesuffix(".index.json"))
+        return [folder / name for name in (index_name, *sorted(listed))]
+    return []
+
+
+def _by_name(folder: Path, files: list[Path]) -> dict[str, Path]:
+    visible = (file for file in files if file.is_file() and not file.name.startswith("."))
+    return {file.relative_to(folder).as_posix(): file for file in visible}

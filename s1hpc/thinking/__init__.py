@@ -1,1 +1,0 @@
-"""Thinking formats, budget forcing, and the loop that drives an engine with it."""
