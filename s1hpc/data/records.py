@@ -58,6 +58,22 @@ def source_files(source: Source, run: Run | None, usual_split: str) -> list[Path
     return [path / name for name in splits[choose_splits(source, list(splits), ())[0]]]
 
 
+def data_folder_files(folder: Path) -> list[Path]:
+    """Every file that reading this folder may load, under any split. Their content is the source's identity."""
+    try:
+        if (folder / "dataset_dict.json").exists():
+            files = [folder / "dataset_dict.json"]
+            for split in read_json(folder / "dataset_dict.json")["splits"]:
+                files += data_folder_files(folder / split)
+            return files
+        if (folder / "dataset_info.json").exists() and (folder / "state.json").exists():
+            entries = read_json(folder / "state.json")["_data_files"]
+            return [folder / entry["filename"] for entry in entries]
+    except (LookupError, TypeError, ValueError) as error:
+        raise UserError(f"{folder} is damaged ({error}); save it again with `save_to_disk`") from error
+    return files_in(folder)
+
+
 def _every_record(
     source: Source, run: Run | None, shard: int, shards: int, usual_split: str, choose: ChooseColumns | None
 ) -> Iterator[Record]:
