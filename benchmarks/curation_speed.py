@@ -28,12 +28,12 @@ from typing import Any, NamedTuple
 from tokenizers import Tokenizer
 
 from s1hpc.curate.lengths import TokenCounter
-from s1hpc.launch.calling import call, task_of
 from s1hpc.models.download import model_folder
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
+from s1hpc.worker.calling import call, task_of
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 DATA = Path(os.environ["S1HPC_TEST_DATA"]).resolve() / "data"

@@ -257,7 +257,7 @@ def inspect(place: str | Path, **details: Any) -> Inspection:
 
 def init(to: str | Path | None = None, force: bool = False) -> Path:
     """Write a cluster profile for this site, by default where every command finds it."""
-    from s1hpc.launch.profile import profile_text
+    from s1hpc.launch.site_profile import profile_text
     from s1hpc.settings.layers import user_profile
 
     return _write_new({Path(to or user_profile()): profile_text()}, force)[0]

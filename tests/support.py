@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from s1hpc.launch.calling import call, task_of
-from s1hpc.launch.preflight import prepare_for_gpus
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES
+from s1hpc.worker.calling import call, task_of
+from s1hpc.worker.preflight import prepare_for_gpus
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -7,7 +7,19 @@ from commands import ROOT, curation, s1hpc, sh
 
 LAYERS = [
     *("__main__", "cli", "api", "rehearse", "launch", "worker", "plan", "curate train evaluate report"),
-    *("generate", "engines", "grading", "claude", "models", "data", "settings", "store", "cards", "errors", "__init__"),
+    *(
+        "generate",
+        "engines",
+        "grading",
+        "claude",
+        "models",
+        "data",
+        "settings",
+        "store",
+        "cards slurm_client",
+        "errors",
+        "__init__",
+    ),
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 HEAVY = {"torch", "transformers", "vllm", "sympy", "matplotlib", "scipy", "pyarrow", "anthropic"}

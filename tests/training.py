@@ -17,7 +17,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import cpu_varlen  # noqa: F401
 from s1hpc.errors import Interrupted
-from s1hpc.launch.calling import call, task_of
 from s1hpc.models.shapes import Shape, known_shape
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
@@ -28,6 +27,7 @@ from s1hpc.train.model import Decoder
 from s1hpc.train.ranks import joined
 from s1hpc.train.selftest import gradient_error
 from s1hpc.train.trainer import Layout, Objective, Trainer
+from s1hpc.worker.calling import call, task_of
 
 FAMILIES = {
     "qwen2": {"num_attention_heads": 8, "num_key_value_heads": 2},

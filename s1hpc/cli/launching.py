@@ -74,7 +74,7 @@ def work(step: str, shard: int | None, manifest: Path | None, **options: Any) ->
 
     Submitted jobs and the scripts in slurm/ call this. Start training with one task for each GPU.
     """
-    from s1hpc.launch.signals import Signals
+    from s1hpc.worker.signals import Signals
 
     signals = Signals()
     from s1hpc.launch import work_command

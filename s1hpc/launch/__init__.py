@@ -1,1 +1,1 @@
-"""Puts a plan onto Slurm or this machine, does its steps and watches them. Only this package knows Slurm."""
+"""Puts a plan onto Slurm or this machine, and follows it there."""

@@ -22,6 +22,7 @@ from s1hpc.plan.request import Plan
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import bytes_in_words
 from s1hpc.store.steps import Step, ancestors
+from s1hpc.worker.hub_files import downloads_of
 
 FIRST_ROWS = 1000
 Check = Callable[[PendingWork], Iterator[str]]
@@ -103,7 +104,7 @@ def gpu_hours(pending: PendingWork) -> Iterator[str]:
 
 def fetched(pending: PendingWork) -> Iterator[str]:
     if pending.plan.cluster.network != "compute" and (lacking := downloads.unfetched(pending.plan, pending.steps)):
-        names = ", ".join(dict.fromkeys(map(downloads.name_of, lacking)))
+        names = ", ".join(dict.fromkeys(each.name for each in lacking))
         yield f"the compute nodes are offline and need {names}; first do `s1hpc fetch` with the same options"
 
 
@@ -127,8 +128,8 @@ def accepted(pending: PendingWork) -> Iterator[str]:
 def hub(pending: PendingWork) -> Iterator[str]:
     """Small files only: `fetch` gets the rest."""
     downloads.use_profile_cache(pending.plan)
-    for name, each in {downloads.name_of(each): each for each in downloads.wanted(pending.steps)}.items():
-        if "model" in each:
+    for name, each in {each.name: each for each in downloads_of(pending.steps)}.items():
+        if each.kind == "model":
             yield from _complaint(partial(model_folder, name, None, weights=False))
         else:
             yield from _complaint(partial(Repository.pinned, "dataset", name, None))

@@ -3,41 +3,14 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
-from s1hpc.data.hub import Unavailable, fetch_data
+from s1hpc.data.hub import Unavailable
 from s1hpc.errors import UserError
-from s1hpc.models.download import fetch_config, model_folder
+from s1hpc.models.download import fetch_config
 from s1hpc.models.files import hub_cache
 from s1hpc.plan.request import Plan
-from s1hpc.settings.sources import Source
-from s1hpc.store.files import digest
-from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
-
-Download = dict[str, Any]
-
-
-def wanted(steps: Iterable[Step]) -> list[Download]:
-    return list({digest(download): download for step in steps for download in step.downloads}.values())
-
-
-def name_of(download: Download) -> str:
-    return str(download.get("model") or download["data"]["hub"])
-
-
-def download(run: Run, steps: Iterable[Step], announce: Callable[[str], None] = lambda _: None) -> None:
-    """Download what the cache lacks, at the revisions that the run pins."""
-    for each in wanted(steps):
-        announce(name_of(each))
-        download_one(run, each)
-
-
-def download_one(run: Run, download: Download) -> None:
-    if "model" in download:
-        model_folder(download["model"], run, download["weights"])
-    else:
-        fetch_data(Source.model_validate(download["data"]), run)
+from s1hpc.worker.hub_files import Download, downloads_of
 
 
 def use_profile_cache(plan: Plan) -> None:
@@ -71,14 +44,16 @@ def fetch_configs(plan: Plan, models: Iterable[str]) -> dict[str, str]:
 def fetch(plan: Plan, announce: Callable[[str], None]) -> None:
     use_profile_cache(plan)
     steps = [step for step in plan.steps if step.stage in plan.stages]
-    download(plan.run, steps, announce)
+    for download in downloads_of(steps):
+        announce(download.name)
+        download.fetch(plan.run)
     with plan.run.editing() as record:
         record.update({} if "job" in record else plan.record())
-        record["fetched"] = sorted({*record.get("fetched", []), *map(digest, wanted(steps))})
+        record["fetched"] = sorted({*record.get("fetched", []), *(each.key for each in downloads_of(steps))})
 
 
 def unfetched(plan: Plan, steps: Iterable[Step]) -> list[Download]:
-    return [each for each in wanted(steps) if digest(each) not in plan.recorded.get("fetched", [])]
+    return [each for each in downloads_of(steps) if each.key not in plan.recorded.get("fetched", [])]
 
 
 def offline(plan: Plan) -> bool:

@@ -12,21 +12,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from s1hpc.errors import UserError, WorkError
-from s1hpc.launch import environment
 from s1hpc.launch.commit import commit
 from s1hpc.launch.pending import PendingWork
+from s1hpc.launch.processes import frozen_python
 from s1hpc.launch.status import RunStatus, local_status
 from s1hpc.launch.submissions import Submission
 from s1hpc.plan.machine import Machine
 from s1hpc.plan.request import Plan
 from s1hpc.store.files import unique_id
 from s1hpc.store.steps import Step
+from s1hpc.worker import environment
 
 POLL_SECONDS = 0.05
 SHOW_SECONDS = 0.5
 SAVING_SECONDS = 60
 AMD_DRIVER = Path("/dev/kfd")
-Process = subprocess.Popen[bytes]
 
 
 def this_machine() -> Machine:
@@ -56,7 +56,7 @@ class _StepRunner:
     def __init__(self, plan: Plan, submission: Submission, machine: Machine, step: Step) -> None:
         self.plan, self.submission, self.machine, self.step = plan, submission, machine, step
         self.slots = machine.slots(step.allocation)
-        self.running: dict[int, list[Process]] = {}
+        self.running: dict[int, list[subprocess.Popen[bytes]]] = {}
 
     def do(self, shards: list[int], show: Callable[[RunStatus], None]) -> None:
         waiting, shown = list(shards), 0.0
@@ -81,7 +81,7 @@ class _StepRunner:
 
     def _start(self, slot: int, shard: int, gpus: tuple[str, ...], together: int) -> None:
         run, step = self.plan.run, self.step
-        python, variables = environment.frozen_python(self.plan.cluster, self.submission)
+        python, variables = frozen_python(self.plan.cluster, self.submission)
         ranks = max(len(gpus), 1) if step.allocation.nodes * step.allocation.tasks_per_node > 1 else 1
         if together * ranks > 1:  # A process on its own is best left to count the physical cores itself.
             variables.setdefault("OMP_NUM_THREADS", str(max(self.machine.cores // (together * ranks), 1)))

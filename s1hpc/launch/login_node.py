@@ -9,22 +9,25 @@ import sys
 import time
 from pathlib import Path
 
-from s1hpc.launch import environment, slurm
-from s1hpc.launch.logs import job_log
+from s1hpc.launch import slurm
+from s1hpc.launch.processes import frozen_python
 from s1hpc.launch.queue_state import read_queue
-from s1hpc.launch.signals import Signals
 from s1hpc.launch.status import UNFINISHED, status
-from s1hpc.launch.submissions import Batch, Submission
-from s1hpc.launch.worker import Worker
+from s1hpc.launch.submissions import SbatchCall, Submission
 from s1hpc.settings.cluster import Cluster
+from s1hpc.slurm_client import run_client
 from s1hpc.store.claim import claim, heartbeat, holder
+from s1hpc.worker import environment
+from s1hpc.worker.signals import Signals
+from s1hpc.worker.slurm_job import job_log
+from s1hpc.worker.worker import Worker
 
 POLL_SECONDS = 5
 SLURM_POLL_SECONDS = 60
 
 
-def start(cluster: Cluster, submission: Submission, batch: Batch) -> None:
-    python, variables = environment.frozen_python(cluster, submission)
+def start(cluster: Cluster, submission: Submission, batch: SbatchCall) -> None:
+    python, variables = frozen_python(cluster, submission)
     log = job_log(submission.run, batch.step, str(submission.job_id(batch)))
     with log.open("ab") as output:
         process = subprocess.Popen(
@@ -61,7 +64,7 @@ def relay(submission: Submission, name: str) -> None:
         except BaseException:
             slurm.cancel([job])
             raise
-        slurm.client("scontrol", "release", job)
+        run_client("scontrol", "release", job)
 
 
 if __name__ == "__main__":

@@ -9,14 +9,10 @@ from s1hpc.errors import UserError
 from s1hpc.launch.queue_state import read_queue
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
+from s1hpc.worker.slurm_job import job_log
 
 TAIL_LINES = 12
 TAIL_BYTES = 16384
-
-
-def job_log(run: Run, step: str, job: str, rank: int = 0) -> Path:
-    """The name that submitit gives to a task's output."""
-    return run.logs / step / f"{job}_{rank}_log.out"
 
 
 def tail(log: Path) -> list[str]:

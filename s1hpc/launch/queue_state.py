@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from s1hpc.errors import WorkError
 from s1hpc.launch import slurm
-from s1hpc.launch.submissions import Place, Submission
+from s1hpc.launch.submissions import RunLocation, Submission
+from s1hpc.slurm_client import SlurmError
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import holder
 from s1hpc.store.run import Run
@@ -82,7 +83,7 @@ class QueueState:
             self.jobs = [replace(job, state=ended[job.id]) if job.id in ended else job for job in self.jobs]
 
 
-def read_queue(run: Run, queues: dict[frozenset[int], list[slurm.Row]] | None = None) -> QueueState:
+def read_queue(run: Run, queues: dict[frozenset[int], list[slurm.QueueEntry]] | None = None) -> QueueState:
     """Call this before looking at results, so that a job which ends in between shows as done and not as lost.
 
     Surveys of several runs ask Slurm once if they are given the same `queues`.
@@ -90,16 +91,16 @@ def read_queue(run: Run, queues: dict[frozenset[int], list[slurm.Row]] | None = 
     if not run.exists:
         return QueueState()
     steps = run.steps()
-    submissions = [submission for submission in Submission.of(run) if submission.place is not Place.COPIED]
+    submissions = [submission for submission in Submission.of(run) if submission.place is not RunLocation.COPIED]
     found = QueueState(attempts={step.key: run.attempts(step) for step in steps})
-    rows: list[slurm.Row] = []
+    rows: list[slurm.QueueEntry] = []
     by_hand = [(step, attempt) for step in steps for attempt in found.attempts[step.key] if attempt.by_hand]
     if slurm.installed() and (by_hand or any(submission.batches for submission in submissions)):
         queues = {} if queues is None else queues
         users = frozenset(path.stat().st_uid for path in (run.path / "run.json", *(s.manifest for s in submissions)))
         try:
             rows = queues[users] = queues[users] if users in queues else slurm.queue(users)
-        except slurm.SlurmError as error:
+        except SlurmError as error:
             found.error = str(error)
     found.jobs = sorted([*_submitted(submissions, rows), *_by_hand(by_hand, rows)], key=lambda job: job.submitted)
     return found
@@ -114,7 +115,7 @@ def await_endings(run: Run) -> None:
         time.sleep(2)
 
 
-def _submitted(submissions: list[Submission], rows: list[slurm.Row]) -> Iterable[SlurmJob]:
+def _submitted(submissions: list[Submission], rows: list[slurm.QueueEntry]) -> Iterable[SlurmJob]:
     known = {(row.name, row.id): row for row in rows}
     named = {row.name: row.id.partition("_")[0] for row in rows}
     doomed = set()
@@ -131,14 +132,14 @@ def _submitted(submissions: list[Submission], rows: list[slurm.Row]) -> Iterable
                     job = replace(job, state=row.state, reason=NEVER_SATISFIED if hopeless else row.reason)
                 if batch.relayed and job.reason == "JobHeldUser":
                     job = replace(job, reason="OnLoginNode" if holder(submission.relay_claim(batch)) else RELAY_DIED)
-                if job.live and submission.place is Place.MOVED:
+                if job.live and submission.place is RunLocation.MOVED:
                     job = replace(job, reason=RUN_MOVED)
                 if job.live and not job.can_still_run:
                     doomed.add(job.key)
                 yield job
 
 
-def _by_hand(attempts: list[tuple[Step, Attempt]], rows: list[slurm.Row]) -> Iterable[SlurmJob]:
+def _by_hand(attempts: list[tuple[Step, Attempt]], rows: list[slurm.QueueEntry]) -> Iterable[SlurmJob]:
     """Jobs of the user's own scripts are known from their first attempt on, and with them the rest of their array."""
     jobs = {(s.key, a.job, a.shard): SlurmJob(s.name, s.key, [a.shard], a.job, a.started) for s, a in attempts}
     for job in {(job.key, str(job.id).partition("_")[0]): job for job in jobs.values()}.values():

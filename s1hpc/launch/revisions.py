@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
-from typing import Literal
 
 from s1hpc.data.hub import Repository, Unavailable
 from s1hpc.errors import UserError
@@ -12,6 +11,7 @@ from s1hpc.models.download import has_weights
 from s1hpc.plan.machine import ONE_PROCESS
 from s1hpc.plan.request import Plan
 from s1hpc.store.steps import Step
+from s1hpc.worker.hub_files import Download, downloads_of
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +26,20 @@ def pin_for_work(plan: Plan, steps: list[Step]) -> None:
     if plan.machine is None:
         # Jobs that would have found everything in the cache still do, in case their nodes have no network.
         for download in outdated:
-            log.warning(f"{downloads.name_of(download)} has changed on the hub; downloading what is new.")
-            downloads.download_one(plan.run, download)
+            log.warning(f"{download.name} has changed on the hub; downloading what is new.")
+            download.fetch(plan.run)
 
 
-def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[downloads.Download]:
+def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[Download]:
     """Ask the hub once for each repository that has no pin yet. Returns the downloads whose cached copy is outdated.
 
     Without an answer, the first step to read the repository pins the commit in its cache. A task of a user's own script
     pins that at once, or each of the others would wait for the hub in turn while holding the run's claim.
     """
     pins = plan.run.record()["revisions"] if plan.run.exists else {}
-    unpinned: dict[Repository, list[downloads.Download]] = {}
-    for download in downloads.wanted(steps):
-        kind: Literal["model", "dataset"] = "model" if "model" in download else "dataset"
-        repository = Repository.named(kind, downloads.name_of(download))
+    unpinned: dict[Repository, list[Download]] = {}
+    for download in downloads_of(steps):
+        repository = Repository.named(download.kind, download.name)
         if repository.pin_name not in pins and not repository.is_at_commit:
             unpinned.setdefault(repository, []).append(download)
     if unpinned and plan.machine is not ONE_PROCESS:  # In a user's script, its own variables come first.
@@ -64,5 +63,5 @@ def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[down
             if plan.machine is ONE_PROCESS and cached.is_dir():
                 plan.run.pin(repository.pin_name, partial(str, cached.name))
         elif cached and cached.name != commit:
-            outdated += [download for download in wanted if not download.get("weights") or has_weights(cached)]
+            outdated += [download for download in wanted if not download.with_weights or has_weights(cached)]
     return outdated

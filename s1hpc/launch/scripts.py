@@ -9,16 +9,16 @@ from submitit.slurm.slurm import _make_sbatch_string
 
 from s1hpc.errors import UserError
 from s1hpc.launch.downloads import offline
-from s1hpc.launch.signals import REQUEUE_FLAG
-from s1hpc.launch.submissions import Batch, Submission
+from s1hpc.launch.submissions import SbatchCall, Submission
 from s1hpc.plan.request import Plan
 from s1hpc.settings.cluster import Cluster
 from s1hpc.store.steps import Step
+from s1hpc.worker.slurm_job import REQUEUE_FLAG
 
 Options = dict[str, bool | int | str | None]
 
 
-def options(step: Step, batch: Batch, cluster: Cluster) -> Options:
+def options(step: Step, batch: SbatchCall, cluster: Cluster) -> Options:
     """Every sbatch option but the logs'. `None` means that the option is not sent."""
     need = step.allocation
     nodes = cluster.gpu if need.gpus else cluster.cpu
@@ -56,7 +56,7 @@ def options(step: Step, batch: Batch, cluster: Cluster) -> Options:
     return chosen
 
 
-def script(plan: Plan, step: Step, batch: Batch, submission: Submission) -> str:
+def script(plan: Plan, step: Step, batch: SbatchCall, submission: Submission) -> str:
     cluster = plan.cluster
     if re.search(r"[%\\\x00-\x1f]", str(plan.run.path)):
         raise UserError(

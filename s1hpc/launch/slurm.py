@@ -1,31 +1,40 @@
-"""Slurm's command-line clients."""
+"""What the launcher asks of Slurm: which jobs there are, how they ended, and to cancel them."""
 
-import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
-from s1hpc.errors import WorkError
+from s1hpc.slurm_client import SlurmError, run_client
 
 ENDED = {
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT",
 }  # fmt: skip
 DEFAULT_MAX_ARRAY_SIZE = 1001
-PATIENCE_SECONDS = 120
 
 
-class SlurmError(WorkError):
-    """A client failed, which says nothing about any job."""
+class JobId(str):
+    """As Slurm writes it: `123` for a job or a whole array, and `123_4` for task 4 of that array."""
+
+    @property
+    def whole(self) -> "JobId":
+        """The id that `sbatch` gave: the array's for one of its tasks, and otherwise the job's own."""
+        return JobId(self.partition("_")[0])
+
+    @property
+    def task_index(self) -> int | None:
+        index = self.partition("_")[2]
+        return int(index) if index.isdigit() else None
+
+    def task(self, index: int) -> "JobId":
+        return JobId(f"{self}_{index}")
 
 
-@dataclass(frozen=True)
-class Row:
-    """A job, or one task of an array."""
+@dataclass(frozen=True, kw_only=True)
+class QueueEntry:
+    """What `squeue` or `sacct` says of a job, or of one task of an array."""
 
-    id: str
+    id: JobId
     state: str
     reason: str
     name: str
@@ -35,71 +44,44 @@ def installed() -> bool:
     return shutil.which("squeue") is not None
 
 
-def client(*command: str, text: str | None = None) -> str:
-    # Users' defaults such as SQUEUE_PARTITION would hide jobs, and long array ranges are cut short unless told.
-    hiding = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(hiding)}
-    try:
-        finished = subprocess.run(
-            command,
-            input=text,
-            env=environment | {"SLURM_BITSTR_LEN": "0"},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=PATIENCE_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SlurmError(f"{command[0]} failed: {error}") from error
-    if finished.returncode:
-        raise SlurmError(f"{command[0]} failed: {one_line(finished.stderr or finished.stdout)}")
-    return finished.stdout
-
-
-def one_line(message: str) -> str:
-    return "; ".join(re.sub(r"^\w+: error: ", "", line).strip() for line in message.splitlines() if line.strip())
-
-
-def _rows(output: str) -> list[Row]:
-    fields = (line.split("|", 3) for line in output.splitlines() if line.count("|") >= 3)
-    # A state may go on, as in "CANCELLED by 1000".
-    return [Row(job, state.partition(" ")[0], reason, name) for job, state, reason, name in fields]
-
-
-def queue(user_ids: Iterable[int]) -> list[Row]:
+def queue(user_ids: Iterable[int]) -> list[QueueEntry]:
     """The users' jobs that the controller still knows, recently ended ones too."""
     users = ",".join(map(str, user_ids))
-    return _rows(client("squeue", "-h", "--all", "--array", "--states=all", f"--user={users}", "-o", "%i|%T|%r|%j"))
+    listing = run_client("squeue", "-h", "--all", "--array", "--states=all", f"--user={users}", "-o", "%i|%T|%r|%j")
+    return _parse_entries(listing)
 
 
-def history(job_ids: Iterable[str]) -> list[Row]:
+def history(job_ids: Iterable[str]) -> list[QueueEntry]:
     """How jobs ended, on sites that keep accounts."""
     try:
-        return _rows(client("sacct", "-nPX", "-j", ",".join(job_ids), "-o", "JobID,State,ExitCode,JobName"))
+        listing = run_client("sacct", "-nPX", "-j", ",".join(job_ids), "-o", "JobID,State,ExitCode,JobName")
     except SlurmError:
         return []
+    return _parse_entries(listing)
+
+
+def _parse_entries(listing: str) -> list[QueueEntry]:
+    entries = []
+    for line in listing.splitlines():
+        if line.count("|") < 3:
+            continue
+        job_id, state, reason, name = line.split("|", 3)
+        state = state.partition(" ")[0]  # It may go on, as in "CANCELLED by 1000".
+        entries.append(QueueEntry(id=JobId(job_id), state=state, reason=reason, name=name))
+    return entries
 
 
 def cancel(job_ids: Iterable[str]) -> None:
     """Cancel jobs, each array as a whole."""
-    if arrays := sorted({job.partition("_")[0] for job in job_ids}):
-        client("scancel", "--quiet", *arrays)
+    whole_jobs = {JobId(job_id).whole for job_id in job_ids}
+    if whole_jobs:
+        run_client("scancel", "--quiet", *sorted(whole_jobs))
 
 
-def config(name: str) -> str | None:
-    found = re.search(rf"^{name}\s*= (.*)$", client("scontrol", "show", "config"), re.MULTILINE)
-    return found[1].strip() if found else None
+def release(job_id: str) -> None:
+    run_client("scontrol", "release", job_id)
 
 
-def output_file(job: str) -> str | None:
-    with suppress(SlurmError):
-        if found := re.search(r"^\s*StdOut=(.+)$", client("scontrol", "show", "job", job), re.MULTILINE):
-            return found[1]
-    return None
-
-
-def own_job() -> str | None:
-    """The job that this process is part of, as `squeue` names it."""
-    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
-        return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    return os.environ.get("SLURM_JOB_ID")
+def max_array_size() -> int:
+    match = re.search(r"^MaxArraySize\s*= (\d+)", run_client("scontrol", "show", "config"), re.MULTILINE)
+    return int(match[1]) if match else DEFAULT_MAX_ARRAY_SIZE

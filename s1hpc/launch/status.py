@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from s1hpc.launch import slurm
-from s1hpc.launch.logs import job_log, tail
+from s1hpc.launch.logs import tail
 from s1hpc.launch.queue_state import RELAY_DIED, RUN_MOVED, QueueState, SlurmJob, read_queue
 from s1hpc.launch.submissions import PACKAGE
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Result, Step
+from s1hpc.worker.slurm_job import job_log
 
 State = Literal["done", "running", "queued", "failed", "blocked", "cancelled", "stopped", "unknown", "not started"]
 UNFINISHED = ("failed", "blocked", "cancelled", "stopped")
@@ -65,7 +66,7 @@ class RunStatus:
 
 
 def statuses(runs: Iterable[Run]) -> list[RunStatus]:
-    queues: dict[frozenset[int], list[slurm.Row]] = {}
+    queues: dict[frozenset[int], list[slurm.QueueEntry]] = {}
     return [_run_status(run, run.claimant() is not None, read_queue(run, queues)) for run in runs]
 
 

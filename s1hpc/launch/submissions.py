@@ -18,7 +18,7 @@ PACKAGE = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True)
-class Batch:
+class SbatchCall:
     """One `sbatch` call. It is recorded beforehand, and its name is unique, so `squeue` finds it without its id."""
 
     name: str
@@ -31,7 +31,7 @@ class Batch:
     """Whether the job is only a held placeholder, while a process on the login node does the work."""
 
 
-class Place(Enum):
+class RunLocation(Enum):
     """Where a submission lies now. Its jobs know only the path at which it was made."""
 
     AS_SUBMITTED = auto()
@@ -71,42 +71,42 @@ class Submission:
         return float(self.content["time"])
 
     @cached_property
-    def place(self) -> Place:
+    def place(self) -> RunLocation:
         original = self.content.get("folder")
         if not is_elsewhere(original, self.folder):
-            return Place.AS_SUBMITTED
+            return RunLocation.AS_SUBMITTED
         try:
             Path(original or "", self.manifest.name).stat()
         except (FileNotFoundError, NotADirectoryError):
-            return Place.MOVED
+            return RunLocation.MOVED
         except OSError:  # It may be there, in a folder of another user's.
             pass
-        return Place.COPIED
+        return RunLocation.COPIED
 
     @property
-    def batches(self) -> list[Batch]:
-        return [Batch(**batch) for batch in self.content["batches"]]
+    def batches(self) -> list[SbatchCall]:
+        return [SbatchCall(**batch) for batch in self.content["batches"]]
 
     @property
     def code(self) -> Path:
         """The folder to put on `PYTHONPATH`."""
         return self.folder / "code"
 
-    def write(self, run: Run, batches: list[Batch]) -> None:
+    def write(self, run: Run, batches: list[SbatchCall]) -> None:
         self.folder.mkdir(parents=True)
         _copy_package(self.code / "s1hpc")
         content = {"time": time.time(), "folder": str(self.folder), "record": run.record(), "batches": batches}
         write_json(self.manifest, content)
 
-    def relay_claim(self, batch: Batch) -> Path:
+    def relay_claim(self, batch: SbatchCall) -> Path:
         return self.folder / f".relay-{batch.step}"
 
-    def job_id(self, batch: Batch) -> str | None:
+    def job_id(self, batch: SbatchCall) -> str | None:
         with suppress(FileNotFoundError):
             return (self.folder / f"{batch.step}.id").read_text()
         return None
 
-    def note_job_id(self, batch: Batch, job_id: str) -> None:
+    def note_job_id(self, batch: SbatchCall, job_id: str) -> None:
         write_text(self.folder / f"{batch.step}.id", job_id)
 
 

@@ -16,7 +16,8 @@ from s1hpc.launch import login_node, slurm
 from s1hpc.launch.commit import commit
 from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.scripts import script
-from s1hpc.launch.submissions import Batch, Submission
+from s1hpc.launch.submissions import SbatchCall, Submission
+from s1hpc.slurm_client import SlurmError, one_line, run_client
 from s1hpc.store.steps import Step
 
 QUEUE_FULL = "MaxSubmitJob"
@@ -30,9 +31,9 @@ RIVAL_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Script:
+class SbatchScript:
     step: Step
-    batch: Batch
+    batch: SbatchCall
     text: str
 
     def sbatch(self, *arguments: str) -> list[str]:
@@ -51,7 +52,7 @@ class Script:
 class _Executor(SlurmExecutor):
     """Submits a finished script. With no pickle to deliver afterwards, a job is whole from the moment it is queued."""
 
-    def submit_script(self, script: Script, dependencies: list[str]) -> str:
+    def submit_script(self, script: SbatchScript, dependencies: list[str]) -> str:
         self._sbatch = script.sbatch(*([f"--dependency={','.join(dependencies)}"] if dependencies else []))
         return str(self._submit_command(script.text).job_id)
 
@@ -62,13 +63,13 @@ class _Executor(SlurmExecutor):
         return [*self._sbatch, str(submission_file_path)]
 
 
-def scripts(pending: PendingWork, submission: Submission, ask_slurm: bool) -> list[Script]:
+def scripts(pending: PendingWork, submission: Submission, ask_slurm: bool) -> list[SbatchScript]:
     """A script for each step. Where shards outnumber the tasks that the site allows, a task does several."""
     plan, cluster = pending.plan, pending.plan.cluster
     arrays = [step for step in pending.steps if step.shards > 1]
     most = cluster.max_array_size or slurm.DEFAULT_MAX_ARRAY_SIZE
     if ask_slurm and arrays and not cluster.max_array_size:
-        most = int(slurm.config("MaxArraySize") or most)
+        most = slurm.max_array_size()
     if cluster.max_queued and pending.steps:
         queued = sum(row.state not in slurm.ENDED for row in slurm.queue([os.getuid()])) if ask_slurm else 0
         spare = cluster.max_queued - queued + len(pending.obsolete) - len(pending.steps)
@@ -88,17 +89,17 @@ def scripts(pending: PendingWork, submission: Submission, ask_slurm: bool) -> li
             r"[^\w.-]", "_", f"{step.name}.{plan.run.name[:40]}.{submission.folder.name[-6:]}", flags=re.ASCII
         )
         tasks = [shards[index::count] for index in range(count)]
-        batch = Batch(name, step.name, step.key, step.shards > 1 and most > 0, tasks, relayed)
-        made.append(Script(step, batch, script(plan, step, batch, submission)))
+        batch = SbatchCall(name, step.name, step.key, step.shards > 1 and most > 0, tasks, relayed)
+        made.append(SbatchScript(step, batch, script(plan, step, batch, submission)))
     return made
 
 
-def refusals(made: list[Script]) -> Iterator[str]:
+def refusals(made: list[SbatchScript]) -> Iterator[str]:
     """What `sbatch --test-only` has against the scripts."""
     for each in made:
         try:
-            slurm.client(*each.sbatch("--test-only"), text=each.text)
-        except slurm.SlurmError as error:
+            run_client(*each.sbatch("--test-only"), stdin=each.text)
+        except SlurmError as error:
             yield _refusal(each.step, str(error).removeprefix("env failed: "))
 
 
@@ -108,7 +109,7 @@ def _refusal(step: Step, message: str) -> str:
         if QUEUE_FULL in message
         else f"check {step.stage}.resources and the cluster profile, which `s1hpc init` writes"
     )
-    return f"Slurm refuses step {step.name} ({slurm.one_line(message)}); {fix}"
+    return f"Slurm refuses step {step.name} ({one_line(message)}); {fix}"
 
 
 def submit(pending: PendingWork) -> dict[str, str]:
@@ -131,7 +132,7 @@ def submit(pending: PendingWork) -> dict[str, str]:
             if each.batch.relayed:
                 login_node.start(pending.plan.cluster, submission, each.batch)
     except BaseException:
-        with suppress(slurm.SlurmError):
+        with suppress(SlurmError):
             slurm.cancel(queued.values())
         raise
     return queued
@@ -152,7 +153,7 @@ def _dependencies(step: Step, pending: PendingWork, queued: dict[str, str]) -> l
     return [f"{kind}:{job}" for job, kind in waits.items()]
 
 
-def _queue(each: Script, pending: PendingWork, queued: dict[str, str]) -> str:
+def _queue(each: SbatchScript, pending: PendingWork, queued: dict[str, str]) -> str:
     step, run = each.step, pending.plan.run
     (run.logs / step.name).mkdir(parents=True, exist_ok=True)
     try:

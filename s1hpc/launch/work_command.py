@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.errors import UserError
-from s1hpc.launch import environment
 from s1hpc.launch.logs import named_steps
-from s1hpc.launch.signals import Signals
 from s1hpc.launch.submissions import Submission
-from s1hpc.launch.worker import Worker
 from s1hpc.store.claim import SILENCE_SECONDS, claim
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Step, ancestors
+from s1hpc.worker import environment
+from s1hpc.worker.signals import Signals
+from s1hpc.worker.worker import Worker
 
 
 def work_as_submitted(manifest: Path, name: str, task: int | None, signals: Signals) -> None:

@@ -8,11 +8,11 @@ from multiprocessing import get_context
 import torch
 
 from s1hpc.errors import WorkError
-from s1hpc.launch.environment import driver_cuda_version
 from s1hpc.rehearse.checklist import COMPILER, DRIVER, Checklist
 from s1hpc.store.task import Device
 from s1hpc.train.compiler import COMPILER_FIX, compiler_fault
 from s1hpc.train.ranks import own_device
+from s1hpc.worker.environment import driver_cuda_version
 
 USABLE_SHARE = 0.85
 """Of the memory in a card's name. An L4 of "24 GB" has 22 GiB."""

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from s1hpc.errors import Interrupted, UserError, WorkError
-from s1hpc.launch.worker import SAVING_SHARE_OF_WARNING
 from s1hpc.models.shapes import Shape
 from s1hpc.plan.capacity import CHECKPOINT_BYTES_PER_PARAMETER, EXPORT_BYTES_PER_PARAMETER
 from s1hpc.plan.rates import Rate
@@ -40,6 +39,7 @@ from s1hpc.train.samples import SAMPLES
 from s1hpc.train.selftest import gradient_error
 from s1hpc.train.steps import Training, read_samples
 from s1hpc.train.trainer import Layout
+from s1hpc.worker.worker import SAVING_SHARE_OF_WARNING
 
 PATIENCE = timedelta(minutes=3)
 """How long a rank waits for the others: short enough to name a dead link well within the job's limit."""

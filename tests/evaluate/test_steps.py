@@ -13,12 +13,12 @@ from s1hpc.engines.base import Sampling
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.generate import decoder
 from s1hpc.generate.replies import PlainReply, plain_replies
-from s1hpc.launch.calling import call
 from s1hpc.models import chat
 from s1hpc.store.files import read_json
 from s1hpc.store.run import Run
 from s1hpc.store.task import Task
 from s1hpc.store.transcripts import read_transcripts, stored_grades
+from s1hpc.worker.calling import call
 from scripted import Reciter, ScriptedEngine
 from support import do_steps, write_rows
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from commands import HELD, ROOT, attempts, refusal, release, s1hpc, sh, steps, traces, until
-from s1hpc.launch.calling import call, task_of
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
+from s1hpc.worker.calling import call, task_of
 from support import do_steps, write_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("slurm")]

@@ -11,7 +11,7 @@ from commands import refusal, s1hpc, sh, traces, write_job
 from s1hpc import api
 from s1hpc.errors import UserError
 from s1hpc.launch.commit import commit
-from s1hpc.launch.profile import describe, node_kinds
+from s1hpc.launch.site_profile import describe, node_kinds
 from s1hpc.settings.files import shipped
 from s1hpc.settings.validation import typed_value
 from support import SMOLLM, do_steps, write_rows

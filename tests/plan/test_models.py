@@ -16,12 +16,12 @@ from s1hpc.engines import support
 from s1hpc.errors import UserError
 from s1hpc.launch import model_checks
 from s1hpc.launch.checks import sized
-from s1hpc.launch.preflight import prepare_for_gpus
 from s1hpc.models.chat import Chat
 from s1hpc.models.formats import Format
 from s1hpc.plan.machine import Machine
 from s1hpc.plan.request import Request, make_plan
 from s1hpc.settings.files import shipped
+from s1hpc.worker.preflight import prepare_for_gpus
 from support import do_steps, write_rows
 
 # ruff: noqa: F811 (imported fixtures)

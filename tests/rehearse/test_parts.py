@@ -12,16 +12,17 @@ from transformers import AutoConfig, AutoModelForCausalLM, Gemma2Config, Gemma3C
 from commands import curation, refusal, s1hpc, write_job
 from s1hpc import api
 from s1hpc.errors import WorkError
-from s1hpc.launch import environment, scripts
+from s1hpc.launch import scripts
 from s1hpc.launch.status import SLURM_CAUSES, StepStatus
-from s1hpc.launch.submissions import Batch
-from s1hpc.launch.worker import _describe
+from s1hpc.launch.submissions import SbatchCall
 from s1hpc.plan.request import Request, make_plan
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.findings import findings_of
 from s1hpc.rehearse.miniature import with_fewer_layers
 from s1hpc.rehearse.plan import plan_trials, rehearsed_models, scratch_plan
 from s1hpc.store.run import Run
+from s1hpc.worker import environment
+from s1hpc.worker.worker import _describe
 
 
 def planned(folder, *stages, **options):
@@ -33,7 +34,7 @@ def planned(folder, *stages, **options):
 
 def sbatch_options(plan, name):
     step = next(step for step in plan.steps if step.name == name)
-    return scripts.options(step, Batch("name", name, step.key, False, [[0]], False), plan.cluster)
+    return scripts.options(step, SbatchCall("name", name, step.key, False, [[0]], False), plan.cluster)
 
 
 def test_each_model_of_the_whole_paper_is_tried_once_with_the_real_steps_own_request(here, tiny_model):

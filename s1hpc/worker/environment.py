@@ -2,15 +2,12 @@
 
 import ctypes
 import os
-import re
 import socket
-import sys
 import tempfile
 import zlib
 from pathlib import Path
 
 from s1hpc.errors import WorkError
-from s1hpc.launch.submissions import Submission
 from s1hpc.settings.cluster import Cluster
 from s1hpc.store.steps import Step
 from s1hpc.store.task import Device
@@ -22,14 +19,6 @@ RUNNER = "S1HPC_RUNNER"
 LOG = "S1HPC_LOG"
 FIRST_DRIVERS = {12: 525, 13: 580}
 """The oldest NVIDIA driver for each major version of CUDA."""
-
-
-def frozen_python(cluster: Cluster, submission: Submission) -> tuple[list[str], dict[str, str]]:
-    """The command and environment that start a submission's copy of s1hpc on this machine, outside any job."""
-    variables = {name: value for name, value in os.environ.items() if not re.match(r"SLURM_(?!CONF)", name)}
-    variables |= {name: str(value) for name, value in cluster.env.items()}
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(submission.code), os.environ.get("PYTHONPATH")]))
-    return [sys.executable, "-u", "-P"], variables
 
 
 def join_ranks() -> None:

@@ -11,11 +11,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from s1hpc.errors import Interrupted, UserError, WorkError
-from s1hpc.launch import environment, slurm
-from s1hpc.launch.calling import call, task_of
-from s1hpc.launch.logs import job_log
-from s1hpc.launch.preflight import prepare_for_gpus
-from s1hpc.launch.signals import Signals, requeue
 from s1hpc.plan.inputs import require_unchanged
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
@@ -23,6 +18,11 @@ from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import heartbeat
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
+from s1hpc.worker import environment
+from s1hpc.worker.calling import call, task_of
+from s1hpc.worker.preflight import prepare_for_gpus
+from s1hpc.worker.signals import Signals
+from s1hpc.worker.slurm_job import job_log, output_file, own_job_id, requeue
 
 BEAT_SECONDS = 5
 LOCAL_BEAT_SECONDS = 0.5
@@ -39,7 +39,7 @@ class Worker:
         self.run, self.signals, self.by_hand = run, signals, by_hand
         self.job, self.cluster = Job.model_validate(record["job"]), Cluster.model_validate(record["cluster"])
         self.steps = run.steps()
-        self.slurm_job = slurm.own_job()
+        self.slurm_job = own_job_id()
         environment.join_ranks()
         self.rank = int(os.environ.get("RANK", 0))
 
@@ -84,7 +84,7 @@ class Worker:
         attempt.run_path = str(self.run.path)
         attempt.by_hand = self.by_hand and self.slurm_job is not None
         if self.by_hand:
-            attempt.log = slurm.output_file(self.slurm_job) if self.slurm_job and not self.rank else None
+            attempt.log = output_file(self.slurm_job) if self.slurm_job and not self.rank else None
         elif self.slurm_job:
             attempt.log = str(job_log(self.run, step.name, self.slurm_job, self.rank).relative_to(self.run.path))
         if step.allocation.gpus:

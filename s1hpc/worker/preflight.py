@@ -4,7 +4,6 @@ from pathlib import Path
 
 from s1hpc.cards import Hardware
 from s1hpc.engines.support import check_engine
-from s1hpc.launch.downloads import download
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
 from s1hpc.plan.models import StepModel, step_models
@@ -12,6 +11,7 @@ from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step, ancestors
+from s1hpc.worker.hub_files import downloads_of
 
 
 def prepare_for_gpus(step: Step, job: Job, run: Run) -> None:
@@ -19,7 +19,8 @@ def prepare_for_gpus(step: Step, job: Job, run: Run) -> None:
     next_on_gpus = [child for child in run.steps() if step.name in child.needs and child.allocation.gpus]
     if next_on_gpus and not step.allocation.gpus:
         _check_models_after(step, job, run)
-        download(run, next_on_gpus)
+        for download in downloads_of(next_on_gpus):
+            download.fetch(run)
 
 
 def _check_models_after(step: Step, job: Job, run: Run) -> None:

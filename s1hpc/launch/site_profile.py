@@ -13,6 +13,7 @@ from s1hpc.errors import UserError
 from s1hpc.launch import slurm
 from s1hpc.settings.base import Settings
 from s1hpc.settings.cluster import Cluster
+from s1hpc.slurm_client import SlurmError, run_client
 
 GPU_MEMORY_GB = {"b200": 180, "gh200": 96, "h200": 141, "h100": 80, "a100": 40, "l40": 48, "a40": 48, "v100": 16}
 
@@ -72,16 +73,16 @@ def _memory_gb(kind: NodeKind) -> int | None:
 
 def _limits() -> tuple[dict[str, Any], list[str]]:
     """The limits of the user's default account, and remarks on the alternatives. Empty without accounting."""
-    with suppress(slurm.SlurmError, StopIteration):
+    with suppress(SlurmError, StopIteration):
         user = getpass.getuser()
-        default = slurm.client("sacctmgr", "-nP", "show", "user", user, "format=DefaultAccount").strip()
-        listing = slurm.client(
+        default = run_client("sacctmgr", "-nP", "show", "user", user, "format=DefaultAccount").strip()
+        listing = run_client(
             "sacctmgr", "-nP", "show", "assoc", f"user={user}", "format=Account,QOS,DefaultQOS,MaxSubmitJobs,MaxWall"
         )
         rows = [line.split("|") for line in listing.splitlines()]
         account, levels, level, jobs, wall = next(iter([row for row in rows if row[0] == default] or rows))
         name = level or ("normal" if "," in levels else levels)
-        listing = slurm.client("sacctmgr", "-nP", "show", "qos", name, "format=MaxSubmitJobsPerUser,MaxWall")
+        listing = run_client("sacctmgr", "-nP", "show", "qos", name, "format=MaxSubmitJobsPerUser,MaxWall")
         qos_jobs, _, qos_wall = listing.strip().partition("|")
         limits = {"account": None if default else account, "max_queued": int(qos_jobs or jobs or 0) or None}
         accounts = ", ".join(dict.fromkeys(row[0] for row in rows))
@@ -92,7 +93,7 @@ def _limits() -> tuple[dict[str, Any], list[str]]:
 def profile_text() -> str:
     if not slurm.installed():
         raise UserError("Slurm is not installed here; run `s1hpc init` on the cluster's login node")
-    kinds = node_kinds(slurm.client("sinfo", "-h", "--exact", "-o", "%P|%a|%l|%c|%m|%G"))
+    kinds = node_kinds(run_client("sinfo", "-h", "--exact", "-o", "%P|%a|%l|%c|%m|%G"))
     if not kinds:
         raise UserError("sinfo shows no partition that is up; try again when one is")
     found, (limits, remarks) = describe(kinds), _limits()

@@ -1,14 +1,8 @@
-"""Why a worker is asked to stop, and putting it back in the queue."""
+"""Why a worker is asked to stop."""
 
-import os
 import signal
 import threading
 import time
-from pathlib import Path
-
-from s1hpc.launch import slurm
-
-REQUEUE_FLAG = "S1HPC_REQUEUE_FLAG"
 
 
 class Signals:
@@ -34,10 +28,3 @@ class Signals:
     def terminate(self) -> None:
         self.terminated = True
         self.stop.set()
-
-
-def requeue(job: str) -> None:
-    if flag := os.environ.get(REQUEUE_FLAG):
-        Path(flag).touch()
-    else:
-        slurm.client("scontrol", "requeue", job)
