@@ -1,6 +1,8 @@
 """Chooses an engine and starts it. Nothing heavy is imported until then."""
 
+import runpy
 from collections.abc import Mapping
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,17 @@ def resolve_engine(name: str, device: str) -> str:
     if name == "vllm" and not installed:
         raise UserError('vLLM is missing; run `pip install ".[vllm]"` in the checkout, or use engine transformers')
     return name
+
+
+def engine_version(name: str) -> str:
+    """The `__version__` of an installed engine's library, which is not imported."""
+    if name != "vllm":
+        return metadata.version(name)
+    # Not from the metadata: builds go under several distribution names, and add such suffixes as `+cu129` there.
+    spec = find_spec("vllm")
+    assert spec and spec.origin, "vLLM is not installed"
+    version: str = runpy.run_path(str(Path(spec.origin).with_name("_version.py")))["__version__"]
+    return version
 
 
 def open_engine(

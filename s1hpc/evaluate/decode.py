@@ -1,23 +1,21 @@
 """One shard of one model's evaluation: its share of the problems of every benchmark, at every setting."""
 
-import sys
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from s1hpc.data.rows import Problem, stored_problems
-from s1hpc.engines.base import Engine, Sampling
-from s1hpc.engines.registry import resolve_engine
+from s1hpc.engines.base import Sampling
+from s1hpc.engines.registry import engine_version, resolve_engine
 from s1hpc.evaluate.checks import load_eval_model
+from s1hpc.evaluate.provenance import Origin, note_missing_origins, note_origin, write_record
 from s1hpc.evaluate.transcribe import transcribe
 from s1hpc.generate.decoder import ModelSpec, decode_all, identity_of
 from s1hpc.generate.forcing import BudgetForcing, PlainGeneration
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
-from s1hpc.store.files import parse_stored, write_json
 from s1hpc.store.steps import seal
 from s1hpc.store.task import Task
 from s1hpc.store.transcripts import transcript_journal
@@ -36,22 +34,22 @@ def decode(job: Job, task: Task, model: str, settings: list[str]) -> None:
     written = _written(problems, task)
     missing, done = _missing(section, problems, written)
     files = set(written.values())
+    note_missing_origins(task, files)
     if missing:
-        files.add(_decode_missing(job, task, model, settings, missing, done))
+        _decode_missing(job, task, model, settings, missing, done, files)
     else:
-        _record(section, task, None)
+        write_record(task, files, None)
     seal(task.folder, task.shard, task.shards, files)
 
 
-def _decode_missing(job: Job, task: Task, model: str, settings: list[str], missing: Missing, done: int) -> Path:
-    """Returns the file that holds the new transcripts."""
+def _decode_missing(
+    job: Job, task: Task, model: str, settings: list[str], missing: Missing, done: int, files: set[Path]
+) -> None:
+    """Adds the file that holds the new transcripts to `files`."""
     section = job.eval
     assert section
     subject, chat, rules = load_eval_model(job, task, model, weights=True)
-    if subject.export:
-        identity = f"{task.inputs['train'].id}/{subject.export}"
-    else:
-        identity = identity_of(subject.model, chat.folder)
+    identity = identity_of(str(chat.folder) if subject.export else subject.model, chat.folder)
     weights = ModelSpec(
         chat.folder,
         identity,
@@ -74,14 +72,33 @@ def _decode_missing(job: Job, task: Task, model: str, settings: list[str], missi
     journal = transcript_journal(task.folder)
     sampling = Sampling(section.temperature, section.top_p, section.top_k)
     with closing(weights.driver(task.device, sampling, job.seed_of(section), task.cache)) as driver:
+        engine = resolve_engine(section.engine, task.device)
+
+        def origin() -> Origin:
+            assert driver.memo
+            noted = driver.memo.noted_engine()
+            return Origin(
+                engine=engine,
+                version=engine_version(engine),
+                dtype=noted.get("dtype", section.dtype),
+                parallelism=noted.get("parallelism"),
+                model=identity,
+            )
+
         try:
             for question, sample in decode_all(driver, missing, machines, task, len(settings), done):
+                if journal.own_file not in files:
+                    note_origin(task, journal.own_file, origin())
+                    files.add(journal.own_file)
                 transcript = transcribe(sample, budgets, chat.decode)
                 for benchmark, problem, number in missing[question][sample.number]:
                     journal.append(replace(transcript, benchmark=benchmark, problem=problem, sample=number))
         finally:
-            _record(section, task, driver.engine)
-    return journal.own_file
+            if driver.engine:
+                print(f"{engine} decoded {driver.engine.decoded:,} tokens and prefilled {driver.engine.prefilled:,}")
+                note_origin(task, journal.own_file, origin())
+                files.add(journal.own_file)
+            write_record(task, files, driver.engine)
 
 
 def _written(problems: list[Problem], task: Task) -> dict[Place, Path]:
@@ -106,16 +123,3 @@ def _missing(settings: Eval, problems: list[Problem], written: dict[Place, Path]
                 missing[problem.question][sample if settings.temperature else 0].append(place)
     total = len({problem.question for problem in problems}) * (settings.samples if settings.temperature else 1)
     return missing, total - sum(map(len, missing.values()))
-
-
-def _record(settings: Eval, task: Task, engine: Engine | None) -> None:
-    """What ran, and what it cost over the shard's attempts. Without an `engine`, all came from the store."""
-    path, name = task.part("engine.json"), resolve_engine(settings.engine, task.device)
-    record: dict[str, Any] = {"engine": name, "version": None, "dtype": settings.dtype, "parallelism": None}
-    record |= parse_stored(path.read_bytes(), path) if path.is_file() else {"decoded": 0, "prefilled": 0}
-    if engine:
-        record |= {"version": sys.modules[name].__version__, "dtype": engine.dtype, "parallelism": engine.parallelism}
-        record["decoded"] += engine.decoded
-        record["prefilled"] += engine.prefilled
-        print(f"{name} decoded {engine.decoded:,} tokens and prefilled {engine.prefilled:,}")
-    write_json(path, record)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from s1hpc.engines.base import Sampling
-from s1hpc.engines.registry import open_engine, resolve_engine
-from s1hpc.generate.cache import GenerationCache, bucket
+from s1hpc.engines.registry import engine_version, open_engine, resolve_engine
+from s1hpc.generate.cache import GenerationCache, bucket, cache_folder
 from s1hpc.generate.driver import Driver, Sample
 from s1hpc.generate.forcing import BudgetForcing, PlainGeneration
-from s1hpc.settings.evaluate import key_arguments
-from s1hpc.store.files import digest, fingerprint
+from s1hpc.models.identity import model_identity
+from s1hpc.store.files import digest
 from s1hpc.store.task import Task
 
 LIVE_SAMPLES = 512
@@ -23,8 +23,12 @@ Machines = Callable[[str], tuple[BudgetForcing | None, PlainGeneration | None]]
 
 
 def identity_of(model: str, folder: Path) -> str:
-    """Names the weights. The folder of a hub model is called after its revision."""
-    return fingerprint(folder) if Path(model).is_absolute() else f"{model.partition('@')[0]}@{folder.name}"
+    """A local model is known by its content, and a hub model as `name@commit`."""
+    if Path(model).is_absolute():
+        return model_identity(folder)
+    name, _, _ = model.partition("@")
+    commit = folder.name
+    return f"{name}@{commit}"
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,19 @@ class ModelSpec:
             vocabulary=self.vocabulary,
             arguments=self.arguments,
         )
-        # Format, prompt, Wait string and seed are in the key of each request.
-        dtype = [self.dtype, device] if self.dtype == "auto" else self.dtype
-        key = [self.identity, engine, dtype, key_arguments(self.arguments), sampling.temperature and sampling]
-        return Driver(opener, sampling, seed, GenerationCache(cache / "generations" / digest(key)) if cache else None)
+        if cache is None:
+            return Driver(opener, sampling, seed, None)
+        folder = cache_folder(
+            cache,
+            identity=self.identity,
+            engine=engine,
+            engine_version=engine_version(engine),
+            dtype=self.dtype,
+            device=device,
+            arguments=self.arguments,
+            sampling=sampling,
+        )
+        return Driver(opener, sampling, seed, GenerationCache(folder))
 
 
 def decode_all(

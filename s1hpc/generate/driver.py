@@ -116,7 +116,10 @@ class Driver:
                 if tokens and (ended or self._greedy or len(tokens) >= request.max_tokens):
                     stream.extend(tokens, machine.rules.decode)
                     continue
-                self.engine = self.engine or self._open_engine()
+                if self.engine is None:
+                    self.engine = self._open_engine()
+                    if self.memo:
+                        self.memo.note_engine(self.engine)
                 self._flights[request.id] = PendingRequest(sample, machine, stream, key, len(stream.tokens))
                 sample.busy.add(stream)
                 self.engine.add(request)

@@ -1,12 +1,14 @@
+from importlib import import_module
+
 import pytest
 
 from s1hpc.engines import registry
 from s1hpc.engines.architectures import tensor_parallelism
 from s1hpc.engines.base import Request, Sampling
-from s1hpc.engines.registry import open_engine, resolve_engine
+from s1hpc.engines.registry import engine_version, open_engine, resolve_engine
 from s1hpc.engines.vllm import VllmEngine
 from s1hpc.errors import UserError, WorkError
-from vllm_support import engine_model, need_vllm, request_ids, started  # noqa: F401
+from vllm_support import ENGINES, engine_model, need_vllm, request_ids, started  # noqa: F401
 
 # ruff: noqa: F811 (imported fixtures)
 
@@ -25,6 +27,13 @@ def test_a_missing_engine_is_never_replaced_by_another(monkeypatch, name, messag
     monkeypatch.setattr(registry, "find_spec", lambda module: None)
     with pytest.raises(UserError, match=message):
         resolve_engine(name, "cuda")
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_the_version_is_that_of_the_library(name):
+    if name == "vllm":
+        need_vllm()
+    assert engine_version(name) == import_module(name).__version__
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import threading
 from functools import cache
 
 import pytest
+import transformers
 
 from claude_server import ClaudeServer
 from s1hpc.engines.base import Sampling
@@ -14,6 +15,7 @@ from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.generate import decoder
 from s1hpc.generate.replies import PlainReply, plain_replies
 from s1hpc.models import chat
+from s1hpc.models.identity import model_identity
 from s1hpc.store.files import read_json
 from s1hpc.store.run import Run
 from s1hpc.store.task import Task
@@ -148,9 +150,12 @@ def test_the_seed_of_the_evaluation_overrides_that_of_the_job(evaluate, engines)
     assert other.isdisjoint(of_job)
 
 
-def test_a_retrained_model_never_gets_stored_results(evaluate, engines, model, tmp_path, monkeypatch):
+def test_a_trained_model_is_known_by_its_weights(evaluate, engines, model, tmp_path, monkeypatch):
+    weights = iter(["first", "retrained"])
+
     def export_the_base(job, task):
         shutil.copytree(model, task.folder / "model")
+        (task.folder / "model/model.safetensors").write_text(next(weights))
 
     def list_no_questions(job, task):
         (task.folder / "questions.jsonl").touch()
@@ -161,9 +166,78 @@ def test_a_retrained_model_never_gets_stored_results(evaluate, engines, model, t
     job = {"train": {"data": traces}}
     results = evaluate(until="eval-trained", job=job)
     shutil.rmtree(results["train"].folder)
-    evaluate(until="eval-trained", job=job)
-    first, second = engines
-    assert second.decoded == first.decoded
+    results = evaluate(until="eval-trained", job=job)
+    first, retrained = engines
+    assert retrained.decoded == first.decoded
+
+    exported = results["train"].folder / "model"
+    (exported / "model.safetensors").write_text("replaced")
+    shutil.rmtree(results["eval-trained"].folder)
+    results = evaluate(until="eval-trained", job=job)
+    assert engines[2].decoded == first.decoded
+    assert read_json(results["eval-trained"].parts("engine.json")[0])["model"] == model_identity(exported)
+
+
+def records(results):
+    return [read_json(path) for path in results["eval-base"].parts("engine.json")]
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    return lambda: monkeypatch.setattr("importlib.metadata.version", lambda name: "99.0")
+
+
+def interrupt_after_one_transcript(evaluate, run):
+    stop = threading.Event()
+
+    def progress(*_):
+        if any(run.glob("results/eval-*/transcripts/*")):
+            stop.set()
+
+    with pytest.raises(Interrupted):
+        evaluate(task={"stop": stop, "progress": progress})
+
+
+def test_a_touched_model_keeps_its_stored_results(evaluate, engines, model):
+    evaluate()
+    os.utime(model / "model.safetensors", (0, 0))
+    (model / "NOTES.md").write_text("the best so far")
+    evaluate(caps=8)
+    assert len(engines) == 1
+
+
+def test_a_result_from_the_cache_says_what_decoded_it(evaluate, engines, model):
+    [decoded] = records(evaluate())
+    [cached] = records(evaluate(caps=8))
+    assert len(engines) == 1
+    assert cached == decoded | {"decoded": 0}
+    assert (cached["engine"], cached["version"]) == ("transformers", transformers.__version__)
+    assert (cached["dtype"], cached["model"]) == ("scripted", model_identity(model))
+
+
+def test_an_upgraded_engine_never_gets_stored_results(evaluate, engines, upgrade):
+    evaluate()
+    upgrade()
+    [record] = records(evaluate(caps=[0, 8, 9]))
+    assert engines[1].decoded > engines[0].decoded
+    assert record["version"] == "99.0"
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_result_that_resumes_after_an_upgrade_names_both_versions(evaluate, upgrade, tmp_path, shards):
+    interrupt_after_one_transcript(evaluate, tmp_path / "run")
+    upgrade()
+    versions = " and ".join(record["version"] for record in records(evaluate(shards=shards)))
+    assert set(versions.split(" and ")) == {transformers.__version__, "99.0"}
+
+
+def test_transcripts_without_an_origin_keep_the_version_of_their_record(evaluate, upgrade, tmp_path):
+    interrupt_after_one_transcript(evaluate, tmp_path / "run")
+    [origins] = tmp_path.glob("run/results/eval-*/origins")
+    shutil.rmtree(origins)
+    upgrade()
+    [record] = records(evaluate())
+    assert record["version"] == f"{transformers.__version__} and 99.0"
 
 
 def call_or(stand_ins, step, job, task):
