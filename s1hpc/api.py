@@ -157,7 +157,7 @@ def fetch(*stages: str, on_download: Callable[[str], None] = _ignore, **options:
 
 def runs() -> list[Path]:
     """The runs in the profile's folder, which by default is `runs`."""
-    from s1hpc.settings.layers import runs_folder
+    from s1hpc.settings.run_lookup import runs_folder
 
     return sorted(record.parent for record in runs_folder().glob("*/run.json"))
 
@@ -288,7 +288,7 @@ def _write_new(texts: dict[Path, str], force: bool) -> list[Path]:
 def _open(path: RunPath) -> Run:
     run = Run(path)
     if not run.exists:
-        from s1hpc.settings.layers import named_run
+        from s1hpc.settings.run_lookup import named_run
 
         run = named_run(path)
     run.record()

@@ -26,11 +26,10 @@ from s1hpc.settings.layers import (
     default_profile,
     differences,
     locate,
-    named_run,
     read_layers,
     rebase,
-    runs_folder,
 )
+from s1hpc.settings.run_lookup import named_run, runs_folder
 from s1hpc.settings.secrets import find_secrets, without_secrets
 from s1hpc.settings.sources import Source
 from s1hpc.settings.validation import validate

@@ -8,7 +8,6 @@ from typing import Any
 
 from s1hpc.errors import UserError
 from s1hpc.settings.files import read_yaml, shipped
-from s1hpc.store.run import Run
 
 Layer = dict[str, Any]
 
@@ -29,22 +28,9 @@ def default_profile() -> str | None:
     return os.environ.get("S1HPC_CLUSTER") or next(found, None)
 
 
-def runs_folder(profile: str | Path | None = None, override: object = None) -> Path:
-    name = profile or default_profile()
-    settings = read_layers(locate(str(name), CLUSTERS, Path.cwd()), CLUSTERS) if name else {}
-    return expanded(str(override or settings.get("runs") or "runs"))
-
-
 def expanded(folder: str) -> Path:
     """A profile's folder, such as `$SCRATCH/runs`, with its variables filled in."""
     return Path(os.path.expandvars(folder)).expanduser()
-
-
-def named_run(name: str | Path, profile: str | Path | None = None) -> Run:
-    """A run by its folder, or else by its name among the runs."""
-    if not (run := Run(name)).exists and (listed := Run(runs_folder(profile) / name)).exists:
-        return listed
-    return run
 
 
 def locate(name: str, kind: str, folder: Path) -> Path:
