@@ -1,14 +1,25 @@
-"""A run of each released format opens, whole. The fixtures are real runs, less their weights, figures and code."""
+"""A run of each released format opens, whole. The fixtures are real runs, less their figures and code.
+
+`format-1.tar.gz` has lost its weights and its inputs too. `fixtures/make_format_1.py` says what the other holds.
+"""
 
 import csv
 import json
+import os
+from importlib.metadata import version as installed_version
 from pathlib import Path
 
 import pytest
 
-from commands import ROOT, sh
+from commands import ROOT, s1hpc, sh
 from s1hpc import api
-from s1hpc.errors import WorkError
+from s1hpc.errors import UserError, WorkError
+
+MADE_IN = "/tmp/s1hpc-format-1"
+PROBLEMS = 5
+MAX_ANSWER = 4
+REGRADING = {"grade", "report"}
+"""What a finished run of format 1 has to do again, because the built-in grader has changed since."""
 
 
 def table(folder):
@@ -20,7 +31,7 @@ def table(folder):
 def test_an_old_run_is_done_and_gives_the_same_results(here, version):
     sh("tar", "-xf", ROOT / f"tests/fixtures/format-{version}.tar.gz")
     assert {step.state for step in api.status("run")[0].steps} == {"done"}
-    assert api.preview(run="run").todo == {}, "a step's key has changed"
+    assert set(api.preview(run="run").todo) == REGRADING, "a step's key has changed"
     assert list(api.export("run")) == [json.loads(line) for line in Path("export.jsonl").read_text().splitlines()]
     api.report("run", out="again")
     for old, new in zip(table("run/report"), table("again"), strict=True):
@@ -34,3 +45,146 @@ def test_an_old_run_that_has_lost_transcripts_gives_no_scores(here):
         file.write(bytes(8))
     with pytest.raises(WorkError, match=r"eval-\S+ is damaged: it has lost 1 graded"):
         list(api.export("run"))
+
+
+@pytest.fixture
+def old_runs(here):
+    """Runs `finished` and `stopped`, as if they had been made here, and with the installed transformers."""
+    sh("tar", "-xf", ROOT / "tests/fixtures/format-1-with-weights.tar.gz")
+    old_version = read_json("finished/run.json")["versions"]["transformers"]
+    new_version = installed_version("transformers")
+    substitutions = {
+        MADE_IN: str(here),
+        f'"transformers": "{old_version}"': f'"transformers": "{new_version}"',
+        f'"version": "{old_version}"': f'"version": "{new_version}"',
+    }
+    for record in Path().rglob("*.json"):
+        text, written = record.read_text(), record.stat()
+        for old, new in substitutions.items():
+            text = text.replace(old, new)
+        record.write_text(text)
+        os.utime(record, ns=(written.st_atime_ns, written.st_mtime_ns))
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def read_rows(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def stamp(path):
+    """Changes when a file is written or replaced, or a folder's entries are. Renaming it changes nothing."""
+    stat = Path(path).lstat()
+    return stat.st_ino, stat.st_mtime_ns
+
+
+def stamps():
+    return {path: stamp(path) for path in Path().rglob("*")}
+
+
+def engine_records():
+    return list(Path("finished/results").rglob("engine.json"))
+
+
+def with_keys_of(old, new):
+    """`new` without the fields that were added since `old` was written."""
+    return {key: new[key] for key in old}
+
+
+def without_built_in_grade(row):
+    regraded = {"extracted"} if row["benchmark"] == "riddles" else {"extracted", "verdict", "correct"}
+    return {key: value for key, value in row.items() if key not in regraded}
+
+
+def test_reading_an_old_run_gives_what_it_gave_and_writes_nothing(old_runs):
+    sh("chmod", "-R", "a-w", "finished", "stopped")
+    before = stamps()  # Permissions do not bind root.
+
+    for run in ("finished", "stopped"):
+        old_steps = read_json(f"expected/{run}-status.json")["steps"]
+        new_steps = json.loads(s1hpc("status", run, "--json").stdout)["steps"]
+        assert [with_keys_of(old, new) for old, new in zip(old_steps, new_steps, strict=True)] == old_steps
+        api.preview(run=run)
+    assert list(api.export("finished")) == read_rows("expected/finished-export.jsonl")
+    assert stamps() == before
+
+
+def test_a_finished_old_run_is_only_graded_again(old_runs):
+    assert set(api.preview(run="finished").todo) == REGRADING
+    assert set(api.preview(run="finished", job="job.yaml").todo) == REGRADING
+
+
+def test_an_old_run_takes_a_new_cap_without_training_or_thinking_again(old_runs):
+    old_rows = read_rows("expected/finished-export.jsonl")
+    old_weights = stamp("finished/train/model/model.safetensors")
+    old_engine_records = {stamp(path) for path in engine_records()}
+    planned = []
+
+    api.run(run="finished", settings={"eval.caps": [8, 20, 32]}, on_plan=planned.append)
+
+    assert set(planned[0].todo) == {"eval-base", "eval-trained", *REGRADING}
+    assert stamp("finished/train/model/model.safetensors") == old_weights
+    rows = list(api.export("finished"))
+    kept_rows = [row for row in rows if row["setting"] != "cap20"]
+    assert list(map(without_built_in_grade, kept_rows)) == list(map(without_built_in_grade, old_rows))
+    assert len(rows) == len(old_rows) + 2 * PROBLEMS
+
+    # All thinking is stored, and so are the other settings' answers. That leaves one answer for each problem.
+    new_engine_records = [path for path in engine_records() if stamp(path) not in old_engine_records]
+    decoded = [read_json(path)["decoded"] for path in new_engine_records]
+    assert len(decoded) == 2
+    assert all(0 < tokens <= PROBLEMS * MAX_ANSWER for tokens in decoded), decoded
+
+    assert api.preview(run="finished").todo == {}
+    earlier_caps = api.preview(run="finished", settings={"eval.caps": [8, 32]})
+    assert set(earlier_caps.todo) == REGRADING, "the results of the earlier settings are lost"
+    assert read_json("finished/run.json")["format"] == 2
+
+
+def test_the_results_of_an_old_runs_earlier_settings_return(old_runs):
+    assert set(api.preview(run="finished", settings={"eval.caps": [8]}).todo) == REGRADING
+
+
+def append(path, text):
+    with Path(path).open("a") as file:
+        file.write(text)
+
+
+def test_an_old_run_notices_a_changed_benchmark(old_runs):
+    append("quiz.jsonl", '{"question": "Halve 18.", "answer": "9"}\n')
+    todo = api.preview(run="finished").todo
+    assert {"benchmarks", "eval-base", "eval-trained"} <= set(todo)
+    assert "train" not in todo
+
+
+@pytest.mark.parametrize("run", ["finished", "stopped"])
+def test_an_old_run_notices_a_changed_pool(old_runs, run):
+    append("pool.jsonl", '{"question": "What is 20 plus 1?", "thinking": "Count on.", "answer": "21"}\n')
+    with pytest.raises(UserError, match=r"replace the run.s curation.*--redo"):
+        api.preview(run=run)
+
+
+def test_an_old_run_notices_changed_weights(old_runs):
+    weights = Path("model/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(UserError, match=r"would replace the run.*--redo"):
+        api.preview(run="finished")
+
+
+def test_a_stopped_old_training_resumes_from_its_checkpoint(old_runs):
+    done_before = read_rows("stopped/train/metrics.jsonl")
+    uninterrupted = read_rows("finished/train/metrics.jsonl")
+    assert 0 < len(done_before) < len(uninterrupted)
+    planned = []
+
+    api.run("train", run="stopped", on_plan=planned.append)
+
+    assert set(planned[0].todo) == {"train"}
+    metrics = read_rows("stopped/train/metrics.jsonl")
+    assert metrics[: len(done_before)] == done_before  # A step that was done again would have another speed.
+    assert [line["step"] for line in metrics] == [line["step"] for line in uninterrupted]
+    assert [line["loss"] for line in metrics] == pytest.approx([line["loss"] for line in uninterrupted], abs=1e-3)
+    assert Path("stopped/train/model/model.safetensors").is_file()
+    assert api.preview("train", run="stopped").todo == {}
