@@ -66,7 +66,8 @@ def cases(times: int) -> Iterator[tuple[str, str, str]]:
 def write_inputs(times: int) -> None:
     from commands import write_job
     from report import make_run
-    from s1hpc.plan.request import Request, make_plan
+    from s1hpc.plan.plan import make_plan
+    from s1hpc.plan.request import PlanRequest
     from s1hpc.store.attempts import Attempt
     from s1hpc.store.files import write_text
     from s1hpc.store.steps import seal
@@ -90,7 +91,7 @@ def write_inputs(times: int) -> None:
     write_job("eval.yaml", model=save_tiny_model(Path("tiny").resolve(), MODEL), eval=sweep)
     write_job("array.yaml", model=MODEL, curate={"pool": "traces.jsonl", "shards": 1000 * times})
     make_run(Path("graded"), times)
-    plan = make_plan(Request(job="array.yaml", run="finished"), None)
+    plan = make_plan(PlanRequest(job="array.yaml", run="finished"), None)
     with plan.run.editing() as record:
         record.update(plan.record())
     result = plan.run.results()["filter"]

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from s1hpc.launch.checks import Check
     from s1hpc.launch.pending import PendingWork
     from s1hpc.plan.machine import Machine
-    from s1hpc.plan.request import Plan
+    from s1hpc.plan.plan import Plan
     from s1hpc.rehearse.findings import Rehearsal
     from s1hpc.report.summary import Report
 
@@ -42,10 +42,11 @@ def _ignore(_: object) -> None:
     pass
 
 
-def _plan(stages: Sequence[str], options: dict[str, Any], machine: Machine | None = None) -> Plan:
-    from s1hpc.plan.request import Request, make_plan
+def _plan(stages: Sequence[str], options: dict[str, Any], machine: Machine | None) -> Plan:
+    from s1hpc.plan.plan import make_plan
+    from s1hpc.plan.request import PlanRequest
 
-    return make_plan(Request.of(stages, options), machine)
+    return make_plan(PlanRequest.of(stages, options), machine)
 
 
 def _with_call(function: str, stages: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
@@ -57,25 +58,30 @@ def _with_call(function: str, stages: Sequence[str], options: dict[str, Any]) ->
     return {"command": f"api.{function}({', '.join(arguments)})", **options}
 
 
-def _pending(plan: Plan, checks: list[Check]) -> PendingWork:
+def _pending(
+    stages: Sequence[str], options: dict[str, Any], machine: Machine | None, checks: list[Check]
+) -> PendingWork:
+    """Resolve the settings, plan, subtract what is done or queued, and refuse what would fail."""
     from s1hpc.launch.checks import require
     from s1hpc.launch.pending import pending_work
+    from s1hpc.plan.request import PlanRequest
 
-    require(pending := pending_work(plan), checks)
+    pending = pending_work(PlanRequest.of(stages, options), machine)
+    require(pending, checks)
     return pending
 
 
 @contextmanager
 def _claimed(stages: Sequence[str], options: dict[str, Any], machine: Machine | None) -> Iterator[PendingWork]:
+    """The pending work, while no other command can start any in the run."""
     from s1hpc.launch import checks
+    from s1hpc.plan.request import PlanRequest, find_run
 
-    needed = checks.FOR_RUN if machine else checks.FOR_SUBMIT
-    plan = _plan(stages, options, machine)
-    if not plan.recorded:  # So that a mistake leaves no folder behind.
-        _pending(plan, needed)
-    with plan.run.claim():
-        await_endings(plan.run)
-        pending = _pending(_plan(stages, options, machine) if plan.run.exists else plan, needed)
+    target = find_run(PlanRequest.of(stages, options))
+    checks.require_writable(target.path)
+    with target.claim():
+        await_endings(target)
+        pending = _pending(stages, options, machine, checks.FOR_RUN if machine else checks.FOR_SUBMIT)
         if pending.queue.error:
             raise WorkError(f"cannot tell what is already queued ({pending.queue.error}); try again later")
         yield pending
@@ -87,7 +93,7 @@ def dry_run(*stages: str, **options: Any) -> tuple[PendingWork, dict[str, str]]:
     from s1hpc.launch.submissions import Submission
     from s1hpc.launch.submit import scripts
 
-    pending = _pending(_plan(stages, options), FOR_DRY_RUN)
+    pending = _pending(stages, options, None, FOR_DRY_RUN)
     made = scripts(pending, Submission.new(pending.plan.run), ask_slurm=False)
     return pending, {each.step.name: each.text for each in made}
 
@@ -97,11 +103,11 @@ def preview(*stages: str, **options: Any) -> PendingWork:
     from s1hpc.launch.checks import FOR_DRY_RUN
     from s1hpc.launch.local import this_machine
 
-    return _pending(_plan(stages, options, this_machine()), FOR_DRY_RUN)
+    return _pending(stages, options, this_machine(), FOR_DRY_RUN)
 
 
 def submit(*stages: str, **options: Any) -> tuple[PendingWork, dict[str, str]]:
-    """Queue what the stages still need on Slurm. Returns the agenda, and each queued step's job id."""
+    """Queue what the stages still need on Slurm. Returns the pending work, and each queued step's job id."""
     from s1hpc.launch.submit import submit
 
     with _claimed(stages, _with_call("submit", stages, options), None) as pending:
@@ -128,7 +134,7 @@ def doctor(*stages: str, **options: Any) -> dict[str, list[str]]:
     """The problems that the job would meet on the cluster, under the name of each check."""
     from s1hpc.launch.checks import FOR_DOCTOR
 
-    pending = _pending(_plan(stages, options), [])
+    pending = _pending(stages, options, None, [])
     return {name: [problem for check in checks for problem in check(pending)] for name, checks in FOR_DOCTOR.items()}
 
 
@@ -149,7 +155,7 @@ def fetch(*stages: str, on_download: Callable[[str], None] = _ignore, **options:
     from s1hpc.launch.downloads import fetch
     from s1hpc.launch.revisions import pin_latest
 
-    plan = _plan(stages, options)
+    plan = _plan(stages, options, None)
     pin_latest(plan, (step for step in plan.steps if step.stage in plan.stages))
     fetch(plan, on_download)
     return plan.run.path
@@ -198,6 +204,13 @@ def cancel(run: RunPath) -> list[str]:
     if claimant:
         os.kill(claimant["pid"], signal.SIGTERM)
     return [*(f"job {job}" for job in jobs), *([f"process {claimant['pid']}"] if claimant else [])]
+
+
+def reset(run: RunPath, step: str) -> list[str]:
+    """Set a step's result aside, so that the next command does it afresh. Returns it and the steps made from it."""
+    from s1hpc.launch.redoing import reset
+
+    return reset(_open(run), step)
 
 
 def report(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from s1hpc.plan.history import History
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
@@ -55,7 +56,7 @@ def save_tiny_model(folder, smollm):
 def do_steps(folder, settings, until=None, preflight=False, **task_changes):
     """Do a job's missing steps in this process, up to and including `until`, and return the results by name."""
     job, run = Job.model_validate(settings), Run(folder)
-    steps = plan_steps(job, Cluster())
+    steps = plan_steps(job, Cluster(), History(run=run, steps=run.steps() if run.exists else []))
     with run.editing() as record:
         record.update(job=job.model_dump(mode="json"), cluster=Cluster().model_dump(mode="json"), steps=steps)
         record.update(versions={}, commands=[], stages=STAGES)

@@ -55,7 +55,7 @@ def check_prompts(job: Job, task: Task, model: str, forced: bool) -> None:
         )
     print(f"the longest prompt has {len(prompt):,} tokens; any budget above {room:,} cuts its thinking there")
     write_json(task.folder / "format.json", chat.format.model_dump())
-    if subject.export:
+    if subject.export and task.inputs["tokenize"].done:
         overlap = _overlap(problems, task.inputs["tokenize"].folder / "questions.jsonl")
         for benchmark, positions in overlap.items():
             print(f"warning: {len(positions)} problems of {benchmark} overlap the training set")

@@ -14,11 +14,10 @@ from s1hpc.errors import UserError
 from s1hpc.launch import downloads, slurm
 from s1hpc.launch.model_checks import check_model, check_vllm_installed
 from s1hpc.launch.pending import PendingWork
-from s1hpc.launch.queue_state import QueueState
 from s1hpc.launch.submissions import Submission
 from s1hpc.launch.submit import refusals, scripts
 from s1hpc.models.download import model_folder
-from s1hpc.plan.request import Plan
+from s1hpc.plan.plan import Plan, make_plan
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import bytes_in_words
 from s1hpc.store.steps import Step, ancestors
@@ -30,7 +29,7 @@ Check = Callable[[PendingWork], Iterator[str]]
 
 def files(pending: PendingWork) -> Iterator[str]:
     for step in pending.steps:
-        for place in step.sources:
+        for place in step.input_paths:
             if not os.access(place, os.R_OK):
                 trouble = "cannot be read" if Path(place).exists() else "does not exist"
                 yield f"{place}, which step {step.name} reads, {trouble}; check the path"
@@ -137,7 +136,10 @@ def hub(pending: PendingWork) -> Iterator[str]:
 
 def rows(pending: PendingWork) -> Iterator[str]:
     """Each benchmark file whole, and the first rows of each file of traces."""
-    job, reads = pending.plan.job, {place for step in pending.steps for place in step.sources if Path(place).exists()}
+    job, reads = (
+        pending.plan.job,
+        {place for step in pending.steps for place in step.input_paths if Path(place).exists()},
+    )
 
     def read_first(source: Source) -> None:
         thinks = any(trace.thinking for trace in islice(read_traces(source, None), FIRST_ROWS))
@@ -179,9 +181,9 @@ def sized(plan: Plan) -> Plan:
     """The plan with all of its stages' models known and accepted, whatever the run has done."""
     steps = [step for step in plan.steps if step.stage in plan.stages]
     failures = downloads.fetch_configs(plan, downloads.unknown_models(plan, steps))
-    plan = plan.with_job(plan.job)
+    plan = make_plan(plan.request, plan.machine)
     todo = {step.name: list(range(step.shards)) for step in steps}
-    require(PendingWork(plan, QueueState(), changes=[], afresh=[], todo=todo, download_failures=failures), [models])
+    require(PendingWork(plan=plan, todo=todo, download_failures=failures), [models])
     return plan
 
 

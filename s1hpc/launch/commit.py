@@ -1,17 +1,20 @@
-"""Makes an agenda's plan the run's own."""
+"""Makes a plan the run's own: the last thing before its steps are started."""
 
 import shutil
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 import s1hpc
+from s1hpc.errors import UserError
 from s1hpc.launch import slurm
 from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.revisions import pin_for_work
-from s1hpc.settings.sources import Source
-from s1hpc.store.files import fingerprint, replacing
+from s1hpc.plan.plan import Plan, protecting
+from s1hpc.store.files import replacing
+from s1hpc.store.fingerprints import fingerprint
 
 PACKAGES = ("torch", "transformers", "vllm", "math-verify", "submitit")
 
@@ -19,37 +22,77 @@ PACKAGES = ("torch", "transformers", "vllm", "math-verify", "submitit")
 def commit(pending: PendingWork) -> None:
     """The caller holds the run's claim."""
     plan, run = pending.plan, pending.plan.run
+    if plan.recorded.get("format") == 1:
+        _upgrade(pending)
     pin_for_work(plan, pending.steps)
     slurm.cancel(pending.obsolete)
     for result in run.results(plan.steps).values():
         if result.step in pending.afresh:
-            run.set_aside(result.folder)
-    if plan.job.curate and (protected := plan.job.curate.protected_benchmarks):
-        plan = pending.plan = plan.protecting([_frozen(source, run.path / "protected") for source in protected])
+            run.set_aside(result)
+    plan = _copy_protected_benchmarks(plan)
     with run.editing() as record:
         record.update(plan.record())
         if pending.todo or not plan.recorded:
             record["versions"] = _versions()
-        commands, command = record.setdefault("commands", []), plan.request.command
-        if (pending.todo or pending.changes) and command not in commands[-1:]:
-            commands.append(command)
-    results, unchanged = run.results(), plan.keys == {step.key for step in plan.earlier_steps}
+        commands = record.setdefault("commands", [])
+        if (pending.todo or pending.changes) and plan.request.command not in commands[-1:]:
+            commands.append(plan.request.command)
+    _publish_results(pending)
+
+
+def _upgrade(pending: PendingWork) -> None:
+    from s1hpc.plan.migration import upgrade_files
+
+    plan = pending.plan
+    # Such jobs run the copy of the code that they were submitted with, which reads no later format.
+    if any(job.can_still_run for job in pending.queue.jobs):
+        raise UserError(
+            f"run {plan.run.name} has jobs of an earlier s1hpc in the queue; first use `s1hpc wait`, "
+            "or `s1hpc cancel`, after which they resume here"
+        )
+    upgrade_files(plan.run, plan.recorded)
+
+
+def _copy_protected_benchmarks(plan: Plan) -> Plan:
+    """The plan with copies inside the run in their place, so that editing a benchmark does not undo the curation."""
+    if plan.job.curate is None or not plan.job.curate.protected_benchmarks:
+        return plan
+    copies: dict[str, str] = {}
+    sources = []
+    for source in plan.job.curate.protected_benchmarks:
+        if source.path and Path(source.path).is_file():
+            copies[source.path] = str(_copy_by_content(Path(source.path), plan.run.path / "protected"))
+            source = source.model_copy(update={"path": copies[source.path]})
+        sources.append(source)
+    steps = []
     for step in plan.steps:
-        if step.publishes and step.name in results and results[step.name].folder.exists():
-            run.publish(step.publishes, results[step.name].folder)
-        elif step.publishes and (pending.afresh or not unchanged):
-            run.publish(step.publishes, None)
+        if step.stage == "curate":
+            input_files = [replace(files, path=copies.get(files.path, files.path)) for files in step.input_files]
+            step = replace(step, input_files=input_files)
+        steps.append(step)
+    return replace(plan, job=protecting(plan.job, sources), steps=steps)
 
 
-def _frozen(source: Source, folder: Path) -> Source:
-    """The source as a copy inside the run, so that editing a benchmark file does not undo the curation."""
-    if not source.path or not Path(source.path).is_file():
-        return source
-    copy = folder / fingerprint(Path(source.path)) / Path(source.path).name
+def _copy_by_content(file: Path, folder: Path) -> Path:
+    copy = folder / fingerprint(file) / file.name
     if not copy.exists():
         with replacing(copy) as temporary:
-            shutil.copy2(source.path, temporary)
-    return source.model_copy(update={"path": str(copy)})
+            shutil.copy2(file, temporary)
+    return copy
+
+
+def _publish_results(pending: PendingWork) -> None:
+    """Point each public path at the plan's result, or at nothing where what it showed no longer holds."""
+    plan, run = pending.plan, pending.plan.run
+    results = run.results()
+    plan_changed = bool(pending.afresh) or plan.keys != {step.key for step in plan.history.steps}
+    for step in plan.steps:
+        if not step.publishes:
+            continue
+        if step.name in results and results[step.name].folder.exists():
+            run.publish(step.publishes, results[step.name].folder)
+        elif plan_changed:
+            run.publish(step.publishes, None)
 
 
 def _versions() -> dict[str, str]:

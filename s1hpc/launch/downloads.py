@@ -8,7 +8,7 @@ from s1hpc.data.hub import Unavailable
 from s1hpc.errors import UserError
 from s1hpc.models.download import fetch_config
 from s1hpc.models.files import hub_cache
-from s1hpc.plan.request import Plan
+from s1hpc.plan.plan import Plan
 from s1hpc.store.steps import Step
 from s1hpc.worker.hub_files import Download, downloads_of
 

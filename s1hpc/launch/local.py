@@ -18,7 +18,7 @@ from s1hpc.launch.processes import frozen_python
 from s1hpc.launch.status import RunStatus, local_status
 from s1hpc.launch.submissions import Submission
 from s1hpc.plan.machine import Machine
-from s1hpc.plan.request import Plan
+from s1hpc.plan.plan import Plan
 from s1hpc.store.files import unique_id
 from s1hpc.store.steps import Step
 from s1hpc.worker import environment

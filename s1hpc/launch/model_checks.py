@@ -9,7 +9,7 @@ from s1hpc.errors import UserError
 from s1hpc.models.files import Config, positions, text_config
 from s1hpc.plan.capacity import check_engine_fits
 from s1hpc.plan.models import StepModel
-from s1hpc.plan.request import Plan
+from s1hpc.plan.plan import Plan
 from s1hpc.store.steps import Step
 
 

@@ -1,24 +1,24 @@
-"""What a command has to do, given what is done and what is under way. It writes nothing to the run."""
+"""What a command has to do: its plan, less what is done or under way. It writes nothing to the run."""
 
 import shlex
 from dataclasses import dataclass, field
-from typing import Any
 
 from s1hpc.errors import UserError
 from s1hpc.launch import downloads
 from s1hpc.launch.queue_state import QueueState, read_queue
-from s1hpc.plan.request import Plan
-from s1hpc.store.steps import Step, ancestors
+from s1hpc.launch.redoing import engine_upgrades, read_but_removed, refuse_unasked_replacement, replaced_work
+from s1hpc.plan.machine import ONE_PROCESS, Machine
+from s1hpc.plan.plan import Change, Plan, make_plan
+from s1hpc.plan.request import PlanRequest, find_run
+from s1hpc.store.steps import REMOVABLE_STAGES, Step, ancestors
 
-GUARDED = {"curate": "curation", "train": "training"}
 
-
-@dataclass
+@dataclass(kw_only=True)
 class PendingWork:
     plan: Plan
-    queue: QueueState
-    changes: list[tuple[str, Any, Any]]
-    afresh: list[Step]
+    queue: QueueState = field(default_factory=QueueState)
+    changes: list[Change] = field(default_factory=list)
+    afresh: list[Step] = field(default_factory=list)
     """Finished steps whose results are to be set aside."""
     done: set[str] = field(default_factory=set)
     under_way: set[str] = field(default_factory=set)
@@ -39,116 +39,111 @@ class PendingWork:
         return [step for step in self.plan.steps if step.stage in self.plan.stages and step.name not in self.done]
 
     def state(self, step: Step) -> str:
-        return "to do" if step.name in self.todo else "done" if step.name in self.done else "under way"
+        if step.name in self.todo:
+            return "to do"
+        return "done" if step.name in self.done else "under way"
 
 
-def pending_work(plan: Plan, by_hand: bool = False) -> PendingWork:
-    """Refuses a stage without its input, and the unasked replacement of a curation or training.
+def pending_work(request: PlanRequest, machine: Machine | None) -> PendingWork:
+    """Plan, and subtract. Refuses a stage without its input, and the unasked replacement of a curation or training."""
+    if machine is ONE_PROCESS:  # A user's own job does what it is told, whatever else is queued.
+        return _subtract(make_plan(request, machine), QueueState())
+    run = find_run(request)
+    queue = read_queue(run)
+    active_keys = {job.key for job in queue.jobs if job.can_still_run}
+    if run.exists:
+        active_keys |= {step.key for step in run.steps() if queue.working(step)}
+    pending = _subtract(make_plan(request, machine, active_keys), queue)
 
-    A user's own job ignores the queue, and starts nothing afresh: each of its tasks and restarts comes through here.
-    """
-    found = QueueState() if by_hand else read_queue(plan.run)
-    if not plan.machine:
-        plan = plan.with_queued(frozenset(job.key for job in found.jobs if job.can_still_run))
-    pending = _decide(plan, found, by_hand)
-    unknown = downloads.unknown_models(pending.plan, pending.unfinished)
-    if unknown and not by_hand:  # Only now, so that finished work never needs the network.
-        failures = downloads.fetch_configs(plan, unknown)
-        pending = _decide(plan.with_job(plan.job), found, by_hand)
+    # Only now, so that finished work never needs the network.
+    unknown_models = downloads.unknown_models(pending.plan, pending.unfinished)
+    if unknown_models:
+        failures = downloads.fetch_configs(pending.plan, unknown_models)
+        pending = _subtract(make_plan(request, machine, active_keys), queue)
         pending.download_failures = failures
+    pending.plan.notes.extend(engine_upgrades(pending.plan, pending.steps))
     return pending
 
 
-def _decide(plan: Plan, found: QueueState, by_hand: bool) -> PendingWork:
-    established = _established(plan, found)
-    if "curate" in plan.stages and established.get("curate") not in plan.keys:
-        plan = plan.protecting()
-    pending = _sort_out(plan, found, afresh=_incomplete(plan, established))
-    request = plan.request
-    if replaced := [stage for stage, key in established.items() if key not in plan.keys]:
-        if not request.redo:
-            changed = ", ".join(key for key, _, _ in pending.changes if not key.startswith(("cluster.", "eval.")))
-            raise UserError(
-                f"this would replace the run's {GUARDED[replaced[0]]}, because {changed or 'an input'} changed; "
-                "add --redo, or choose another --run"
-            )
-        pending.obsolete += [job.id for job in found.jobs if job.id and job.live and job.key not in plan.keys]
-    elif request.redo and not (by_hand or pending.todo or pending.under_way or request.settings or request.shorthands):
-        # Only where --redo can mean nothing else, so that repeating a command from the history discards nothing.
-        named = [step for step in plan.steps if step.stage in GUARDED and step.stage in request.stages]
-        pending = _sort_out(plan, found, afresh=named)
-    _check_inputs(pending)
+def _subtract(plan: Plan, queue: QueueState) -> PendingWork:
+    pending = _sort_steps(plan, queue, afresh=[])
+    if _redo_means_afresh(pending):
+        named = [step for step in plan.steps if step.stage in REMOVABLE_STAGES and step.stage in plan.request.stages]
+        pending = _sort_steps(plan, queue, afresh=named)
+    # Making a removed result again may need another that was removed.
+    while removed := read_but_removed(plan, pending.steps, pending.afresh):
+        pending = _sort_steps(plan, queue, afresh=pending.afresh + removed)
+
+    refuse_unasked_replacement(plan, pending.afresh)
+    if replaced_work(plan):
+        pending.obsolete += [job.id for job in queue.jobs if job.id and job.live and job.key not in plan.keys]
+    _refuse_missing_inputs(pending)
     return pending
 
 
-def _established(plan: Plan, found: QueueState) -> dict[str, str]:
-    """The keys of the run's curation and training, where they are finished or under way."""
-    results = plan.run.results(plan.earlier_steps)
-    return {
-        step.stage: step.key
-        for step in plan.earlier_steps
-        if step.publishes in GUARDED and (found.taken(step) or (step.name in results and results[step.name].done))
-    }
+def _redo_means_afresh(pending: PendingWork) -> bool:
+    """`--redo` allows a changed curation or training to replace the old one. Where nothing changes, it starts afresh.
+
+    It takes that second meaning only where it can have no other, so that repeating a command discards nothing.
+    """
+    plan = pending.plan
+    if not plan.request.redo or plan.request.overrides_settings or replaced_work(plan):
+        return False
+    if plan.machine is ONE_PROCESS:  # Each task and restart of a user's own job comes through here.
+        return False
+    return not pending.todo and not pending.under_way
 
 
-def _incomplete(plan: Plan, established: dict[str, str]) -> list[Step]:
-    """A curation or training that was finished, but lacks a file that is wanted now. It must not be written over."""
-    results = plan.run.results(plan.steps)
-    incomplete = []
-    for step in plan.steps:
-        result = results.get(step.name)
-        if step.publishes not in GUARDED or result is None or result.done or not result.was_finished:
-            continue
-        if established.get(step.stage) == step.key and not plan.request.redo:
-            lacking = next(name for name in step.outputs if not (result.folder / name).exists())
-            raise UserError(
-                f"the run's {GUARDED[step.stage]} is finished, and did not keep {lacking.partition('/')[0]}; "
-                f"to do it again, give {step.stage} with --redo, or choose another --run"
-            )
-        if step.stage in plan.stages:
-            incomplete.append(step)
-    return incomplete
-
-
-def _sort_out(plan: Plan, found: QueueState, afresh: list[Step]) -> PendingWork:
-    pending = PendingWork(plan, found, plan.changes(), afresh)
+def _sort_steps(plan: Plan, queue: QueueState, afresh: list[Step]) -> PendingWork:
+    """Into those that are done, under way and to do."""
+    pending = PendingWork(plan=plan, queue=queue, changes=plan.changes(), afresh=afresh)
     results = plan.run.results(step for step in plan.steps if step not in afresh)
     for step in plan.steps:
         missing = results[step.name].missing if step.name in results else list(range(step.shards))
-        overtaken = _overtaken(pending, step)
-        taken = set() if overtaken else found.taken(step)
-        pending.obsolete += [
-            job.id for job in found.of(step) if job.id and job.live and (overtaken or not job.can_still_run)
-        ]
+        live_jobs = [job for job in queue.of(step) if job.live]
+        if _jobs_must_make_way(pending, step):
+            taken, useless_jobs = set(), live_jobs
+        else:
+            taken, useless_jobs = queue.taken(step), [job for job in live_jobs if not job.can_still_run]
+        pending.obsolete += [job.id for job in useless_jobs if job.id]
+
         if not missing:
             pending.done.add(step.name)
         elif taken:
             pending.under_way.add(step.name)
-        if step.stage in plan.stages and (shards := [shard for shard in missing if shard not in taken]):
+        shards = [shard for shard in missing if shard not in taken]
+        if shards and step.stage in plan.stages:
             pending.todo[step.name] = shards
     return pending
 
 
-def _overtaken(pending: PendingWork, step: Step) -> bool:
-    """Whether the step's queued jobs have to make way for new ones."""
-    if ancestors(pending.plan.steps, [step.name]) & pending.todo.keys():
-        return True  # They wait for their parents' old jobs, and not for the ones that take their place.
-    earlier = next((each for each in pending.plan.earlier_steps if each.key == step.key), step)
-    asks_otherwise = earlier.allocation != step.allocation or any(
-        key.startswith("cluster.") for key, *_ in pending.changes
-    )
-    waiting = all(job.state == "PENDING" for job in pending.queue.of(step) if job.live)
-    return step.stage in pending.plan.stages and (earlier.shards != step.shards or (asks_otherwise and waiting))
-
-
-def _check_inputs(pending: PendingWork) -> None:
+def _jobs_must_make_way(pending: PendingWork, step: Step) -> bool:
+    """Whether the step's queued jobs are to be replaced by new ones."""
     plan = pending.plan
+    if ancestors(plan.steps, [step.name]) & pending.todo.keys():
+        return True  # They wait for their parents' old jobs, and not for the ones that take their place.
+    if step.stage not in plan.stages:
+        return False
+    earlier = next((each for each in plan.history.steps if each.key == step.key), step)
+    if earlier.shards != step.shards:
+        return True
+    profile_changed = any(change.setting.startswith("cluster.") for change in pending.changes)
+    all_waiting = all(job.state == "PENDING" for job in pending.queue.of(step) if job.live)
+    return all_waiting and (profile_changed or earlier.allocation != step.allocation)
+
+
+def _refuse_missing_inputs(pending: PendingWork) -> None:
+    plan, request = pending.plan, pending.plan.request
     lacking = ancestors(plan.steps, pending.todo) - pending.done - pending.under_way - pending.todo.keys()
-    if stages := " ".join(dict.fromkeys(step.stage for step in plan.steps if step.name in lacking)):
-        named = {"job": plan.request.job, "cluster": plan.request.cluster, "run": plan.request.run}
-        options = "".join(f" --{name} {shlex.quote(str(value))}" for name, value in named.items() if value)
-        overrides = " with the same settings" if plan.request.settings or plan.request.shorthands else ""
-        raise UserError(
-            f"{' '.join(plan.stages)} needs {stages}, which is neither done nor queued under these settings; "
-            f"first do `s1hpc {'run' if plan.machine else 'submit'} {stages}{options}`{overrides}"
-        )
+    stages = " ".join(dict.fromkeys(step.stage for step in plan.steps if step.name in lacking))
+    if not stages:
+        return
+    command = ["s1hpc", "run" if plan.machine else "submit", stages]
+    for name, value in {"job": request.job, "cluster": request.cluster, "run": request.run}.items():
+        if value:
+            command += [f"--{name}", shlex.quote(str(value))]
+    overrides = " with the same settings" if request.overrides_settings else ""
+    raise UserError(
+        f"{' '.join(plan.stages)} needs {stages}, which is neither done nor queued under these settings; "
+        f"first do `{' '.join(command)}`{overrides}"
+    )

@@ -9,7 +9,7 @@ from s1hpc.errors import UserError
 from s1hpc.launch import downloads
 from s1hpc.models.download import has_weights
 from s1hpc.plan.machine import ONE_PROCESS
-from s1hpc.plan.request import Plan
+from s1hpc.plan.plan import Plan
 from s1hpc.store.steps import Step
 from s1hpc.worker.hub_files import Download, downloads_of
 

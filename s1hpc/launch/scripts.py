@@ -10,7 +10,7 @@ from submitit.slurm.slurm import _make_sbatch_string
 from s1hpc.errors import UserError
 from s1hpc.launch.downloads import offline
 from s1hpc.launch.submissions import SbatchCall, Submission
-from s1hpc.plan.request import Plan
+from s1hpc.plan.plan import Plan
 from s1hpc.settings.cluster import Cluster
 from s1hpc.store.steps import Step
 from s1hpc.worker.slurm_job import REQUEUE_FLAG

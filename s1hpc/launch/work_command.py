@@ -10,7 +10,7 @@ from s1hpc.launch.logs import named_steps
 from s1hpc.launch.submissions import Submission
 from s1hpc.store.claim import SILENCE_SECONDS, claim
 from s1hpc.store.run import Run
-from s1hpc.store.steps import STAGES, Step, ancestors
+from s1hpc.store.steps import STAGES, Role, Step, ancestors
 from s1hpc.worker import environment
 from s1hpc.worker.signals import Signals
 from s1hpc.worker.worker import Worker
@@ -35,21 +35,32 @@ def work_by_hand(name: str, shard: int | None, options: dict[str, Any], signals:
     goals = named_steps(worker.steps, name)
     wanted = {step.name for step in goals} | ancestors(worker.steps, (step.name for step in goals))
     steps = [step for step in worker.steps if step.name in wanted and step.stage == goals[0].stage]
-    if shard is not None and shard >= (most := max(step.shards for step in steps)):
+    most = max(step.shards for step in steps)
+    if shard is not None and shard >= most:
         raise UserError(f"--shard is {shard}, but the shards go from 0 to {most - 1}; give their number with --shards")
     for step in steps:
-        after_array = any(other.shards > 1 for other in steps if other.name in ancestors(worker.steps, [step.name]))
         if worker.rank:
             _join(worker, step)
-        elif not after_array or step.name in worker.run.results():
-            for each in [shard] if shard is not None and step.shards > 1 and not after_array else range(step.shards):
-                with claim(worker.run.attempts_folder(step) / f".claim-{each}", float("inf")):
-                    worker.do(step, [each])
+            continue
+        for each in _own_shards(worker, step, steps, shard):
+            with claim(worker.run.attempts_folder(step) / f".claim-{each}", float("inf")):
+                worker.do(step, [each])
+
+
+def _own_shards(worker: Worker, step: Step, steps: list[Step], shard: int | None) -> list[int]:
+    """The shards of `step` that fall to the task which was given `shard`."""
+    earlier = ancestors(worker.steps, [step.name])
+    follows_array = any(other.shards > 1 and other.name in earlier for other in steps)
+    if follows_array and step.name not in worker.run.results():  # Another task will be the last.
+        return []
+    if shard is not None and step.shards > 1 and not follows_array:
+        return [shard]
+    return list(range(step.shards))
 
 
 def _join(worker: Worker, step: Step) -> None:
     """The ranks after the first take part only in training."""
-    if step.name == "train":
+    if step.role == Role.TRAIN:
         while step.name not in worker.run.results() and not worker.signals.stop.wait(1):
             pass
         worker.do(step, [0])
@@ -61,22 +72,22 @@ def _record(name: str, options: dict[str, Any]) -> Run:
     from s1hpc.launch.commit import commit
     from s1hpc.launch.pending import pending_work
     from s1hpc.plan.machine import ONE_PROCESS
-    from s1hpc.plan.request import Request, find_run, make_plan
+    from s1hpc.plan.plan import make_plan
+    from s1hpc.plan.request import PlanRequest, find_run
 
     if name not in STAGES:
         # The other shorthands depend on the stage, which is yet to be found.
-        request = Request.of([], options)
+        request = PlanRequest.of([], options)
         only_model = {key: value for key, value in request.shorthands.items() if key == "model"}
         whole_job = replace(request, shorthands=only_model)
         name = named_steps(make_plan(whole_job, ONE_PROCESS).steps, name)[0].stage
-    request = Request.of([name], options)
+    request = PlanRequest.of([name], options)
     run = find_run(request)
     with run.claim(SILENCE_SECONDS):
-        pending = pending_work(make_plan(request, ONE_PROCESS), by_hand=True)
+        pending = pending_work(request, ONE_PROCESS)
         require(pending, FOR_WORK)
         # Before `commit` imports huggingface_hub, which reads its variables only once.
-        os.environ.update(
-            {name: str(value) for name, value in pending.plan.cluster.env.items() if name not in os.environ}
-        )
+        for variable, value in pending.plan.cluster.env.items():
+            os.environ.setdefault(variable, str(value))
         commit(pending)
         return Run(run.path, frozen=run.record())

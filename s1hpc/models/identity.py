@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from s1hpc.models.files import read_config
+from s1hpc.store.files import read_json, write_json
 from s1hpc.store.fingerprints import InputFiles
 
 TOKENIZER_PATTERNS = (
@@ -27,14 +28,29 @@ def tokenizer_files(folder: Path) -> dict[str, Path]:
 
 def model_files(folder: Path) -> dict[str, Path]:
     """All that is loaded, by name."""
-    return tokenizer_files(folder) | _by_name(folder, _weight_files(folder))
+    return tokenizer_files(folder) | _by_name(folder, weight_files(folder))
 
 
 def model_identity(folder: Path) -> str:
     return InputFiles.read(folder, "model", model_files(folder)).identity
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def note_export(folder: Path) -> None:
+    """Record what training has written into `folder`, so that other weights in its place are noticed."""
+    write_json(_export_note(folder), InputFiles.read(folder, "model", model_files(folder)))
+
+
+def exported_files(folder: Path) -> InputFiles | None:
+    note = _export_note(folder)
+    return InputFiles(**read_json(note)) if note.is_file() else None
+
+
+def _export_note(folder: Path) -> Path:
+    """Outside the folder, which may be replaced as a whole."""
+    return folder.parent / ".exported" / f"{folder.name}.json"
+
+
+def weight_files(folder: Path) -> list[Path]:
     for index_name, pattern in WEIGHT_LAYOUTS:
         files = sorted(folder.glob(pattern))
         if not files:

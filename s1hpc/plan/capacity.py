@@ -31,7 +31,7 @@ def value_bytes(dtype: str) -> int:
     return 4 if dtype == "float32" else 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Capacity:
     shape: Shape
     settings: Train
@@ -118,7 +118,14 @@ def fewest_gpus(shape: Shape, settings: Train, gpu: GpuNodes) -> int:
     group = 1 if settings.group_size == "auto" else settings.group_size
     counts = (count for count in range(group, gpu.per_node, group) if gpu.per_node % count == 0)
     nodes = settings.resources.nodes
-    return next((count for count in counts if Capacity(shape, settings, gpu, nodes, count).fits_gpus), gpu.per_node)
+    return next(
+        (
+            count
+            for count in counts
+            if Capacity(shape=shape, settings=settings, gpu=gpu, nodes=nodes, gpus_per_node=count).fits_gpus
+        ),
+        gpu.per_node,
+    )
 
 
 def engine_gb(shape: Shape, dtype: str, cached_tokens: int) -> float:

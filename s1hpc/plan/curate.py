@@ -1,143 +1,189 @@
 """The steps of the curate stage."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from s1hpc.plan.planner import SMALL, Planner
+from s1hpc.plan.planner import NO_ESTIMATE, SMALL, Estimate, Inputs, Planner, grader_files, grader_functions
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import key_arguments
+from s1hpc.store.steps import Allocation, Role
 
 ROWS_PER_SHARD = 4000
-MOST_SHARDS, SHARDS_OF_UNKNOWN_POOL = 16, 4
+MOST_SHARDS = 16
+SHARDS_OF_UNKNOWN_POOL = 4
 CPU_STEP = replace(SMALL, memory_gb=4)
 LONG_MINUTES = 240
 GRADING = ("type", "tolerance", "grader")
 
-# What the estimates assume. Survival is the paper's; the other figures are round guesses.
-PASS_QUALITY, PASS_SOLVER, UNDECIDED, PRESELECTABLE = 0.87, 0.69, 0.3, 0.04
-JUDGE_TOKENS, DOMAIN_TOKENS, REPLY_TOKENS = 2000, 1200, 300
-WRITTEN_TOKENS = {"solver": 800, "teacher": 6000}
+# The shares of rows that the estimates assume. The first two are the paper's, and the others are round guesses.
+PASS_QUALITY = 0.87
+PASS_SOLVER = 0.69
+UNDECIDED = 0.3
+PRESELECTABLE = 0.04
+
+# The lengths that they assume, all round guesses.
+JUDGE_TOKENS = 2000
+DOMAIN_TOKENS = 1200
+REPLY_TOKENS = 300
+SOLVER_TOKENS = 800
+TEACHER_TOKENS = 6000
 
 
-def add_steps(plan: Planner, settings: Curate) -> None:
-    job, rows = plan.job, settings.rows
-    cpu = CPU_STEP if settings.generates else plan.allocation(settings.resources, CPU_STEP)
-    long_grading = replace(cpu, minutes=settings.resources.time or LONG_MINUTES)
-    short_grading = replace(cpu, minutes=settings.resources.time or cpu.minutes)
-    asks_judge = settings.judge == "claude"
-    graders = [(source.grader or "").rpartition(":") for source in settings.pool]
-    grader_files = [file for file, _, _ in graders if file]
-    judging = [
-        job.claude.key_fields() if asks_judge else None,
-        [[source.type, source.tolerance] for source in settings.pool],
-        [function for _, _, function in graders],
-    ]
+def add_steps(plan: Planner) -> str:
+    """Returns the last step."""
+    assert plan.job.curate
+    return _Curation(plan=plan, settings=plan.job.curate).add_steps()
 
-    def dollars(graded: float, classified: float = 0) -> dict[str, float]:
-        """The cost of grading and classifying these shares of the pool."""
-        calls = {JUDGE_TOKENS: graded * UNDECIDED * asks_judge, DOMAIN_TOKENS: classified}
-        if not rows or not any(calls.values()):
-            return {}
-        return {"dollars": sum(job.claude.dollars(round(rows * n), size, REPLY_TOKENS) for size, n in calls.items())}
 
-    plan.add(
-        "curate",
-        "filter",
-        "curate.filtering:filter_pool",
-        key_fields=[
-            settings.key_fields("format_filter", "require_solution"),
-            job.train.key_fields("max_length", "system", "prompt") if job.train else {},
-            bool(settings.teacher),
-            len(settings.pool),
-        ],
-        data=[
-            source.model_copy(update=dict.fromkeys(GRADING))
-            for source in (*settings.sources, *settings.protected(job.eval))
-        ],
-        tokenizers=[job.model],
-        files=[job.format],
-        shards=_shards(plan, settings),
-        allocation=cpu,
-    )
-    tries_key = settings.generates and settings.uses_claude
-    last = plan.add(
-        "curate",
-        "dedupe",
-        "curate.filtering:dedupe",
-        key_fields=None,
-        needs=["filter"],
-        allocation=cpu,
-        online=tries_key,
-        estimate={"dollars": 0} if tries_key and rows else {},
-    )
-    if settings.teacher:
-        last = _add_generation(plan, settings, settings.teacher, last, share=1)
+@dataclass(frozen=True, kw_only=True)
+class _Curation:
+    plan: Planner
+    settings: Curate
 
-    left = PASS_QUALITY
-    for number, solver in enumerate(settings.solvers, 1):
-        last = plan.add(
-            "curate",
-            f"judge{number}",
-            "curate.difficulty:judge_attempts",
-            key_fields=judging,
-            needs=[_add_generation(plan, settings, solver, last, left, number)],
-            arguments={"number": number},
-            files=grader_files,
-            allocation=long_grading,
-            online=asks_judge,
-            estimate=dollars(left),
+    def add_steps(self) -> str:
+        last = self._add_dedupe(after=self._add_filter())
+        if self.settings.teacher:
+            last = self._add_teacher(self.settings.teacher, after=last)
+        share_left = PASS_QUALITY
+        for number, solver in enumerate(self.settings.solvers, 1):
+            solve = self._add_solver(solver, number, share_left, after=last)
+            last = self._add_judge(number, share_left, after=solve)
+            share_left *= PASS_SOLVER
+        return self._add_select(share_left, after=last)
+
+    def _add_filter(self) -> str:
+        job, settings = self.plan.job, self.settings
+        training_text = job.train.key_fields("max_length", "system", "prompt") if job.train else {}
+        sources = [*settings.sources, *settings.protected(job.eval)]
+        ungraded = [source.model_copy(update=dict.fromkeys(GRADING)) for source in sources]
+        return self.plan.add(
+            Role.FILTER,
+            key_fields=[
+                settings.key_fields("format_filter", "require_solution"),
+                training_text,
+                bool(settings.teacher),
+                len(settings.pool),
+            ],
+            inputs=Inputs(data=ungraded, tokenizers=[job.model], files=[job.format]),
+            shards=self._shards(),
+            allocation=self._cpu_allocation(),
         )
-        left *= PASS_SOLVER
 
-    plan.add(
-        "curate",
-        "select",
-        "curate.selecting:select",
-        key_fields=[
-            settings.key_fields("too_easy_if", "domains", "only_correct", "selection", "preselect", "size"),
-            judging,
-            job.claude.key_fields() if settings.uses_claude else None,
-            job.seed_of(settings),
-        ],
-        needs=[last],
-        data=[settings.features] if settings.features else [],
-        tokenizers=[job.model],
-        files=grader_files,
-        allocation=long_grading if settings.uses_claude else short_grading,
-        publishes="curate",
-        outputs=["selected.jsonl", "dropped.jsonl", "funnel.json"],
-        online=settings.uses_claude,
-        estimate=dollars(left if settings.only_correct else PRESELECTABLE, left * (settings.domains == "claude")),
-    )
+    def _add_dedupe(self, after: str) -> str:
+        tries_key = self.settings.generates and self.settings.uses_claude
+        estimate = NO_ESTIMATE
+        if tries_key and self.settings.rows:
+            estimate = Estimate(figures={"dollars": 0})
+        return self.plan.add(
+            Role.DEDUPE,
+            key_fields=None,
+            needs=[after],
+            allocation=self._cpu_allocation(),
+            online=tries_key,
+            estimate=estimate,
+        )
 
+    def _add_teacher(self, model: str, after: str) -> str:
+        settings, name = self.settings, Role.TEACH.value
+        tokens = (settings.rows or 0) * min(TEACHER_TOKENS, settings.teacher_max_tokens)
+        return self.plan.add(
+            Role.TEACH,
+            key_fields=[settings.key_fields("teacher_max_tokens", "teacher_temperature"), self._engine_fields()],
+            needs=[after],
+            inputs=Inputs(models=[model]),
+            shards=self._shards(),
+            allocation=self.plan.engine_allocation(name, LONG_MINUTES),
+            estimate=self.plan.decoding_estimate(name, tokens),
+        )
 
-def _shards(plan: Planner, settings: Curate) -> int:
-    auto = min(MOST_SHARDS, math.ceil(settings.rows / ROWS_PER_SHARD)) if settings.rows else SHARDS_OF_UNKNOWN_POOL
-    return plan.shards(settings.shards, auto)
+    def _add_solver(self, model: str, number: int, share: float, after: str) -> str:
+        """The solver sees this `share` of the pool."""
+        settings, name = self.settings, f"solve{number}"
+        tokens = (settings.rows or 0) * share * min(SOLVER_TOKENS, settings.solver_max_tokens)
+        which_rows = [settings.judge, settings.too_easy_if, [bool(source.grader) for source in settings.pool]]
+        return self.plan.add(
+            Role.SOLVE,
+            name=name,
+            key_fields=[
+                settings.key_fields("solver_max_tokens", "solver_temperature"),
+                self._engine_fields(),
+                which_rows,
+            ],
+            needs=[after],
+            arguments={"number": number},
+            inputs=Inputs(models=[model]),
+            shards=self._shards(),
+            allocation=self.plan.engine_allocation(name, LONG_MINUTES),
+            estimate=self.plan.decoding_estimate(name, tokens),
+        )
 
+    def _add_judge(self, number: int, share: float, after: str) -> str:
+        return self.plan.add(
+            Role.JUDGE,
+            name=f"judge{number}",
+            key_fields=self._grading_fields(),
+            needs=[after],
+            arguments={"number": number},
+            inputs=Inputs(files=grader_files(self.settings.pool)),
+            allocation=self._grading_allocation(is_long=True),
+            online=self.settings.judge == "claude",
+            estimate=self._claude_cost(graded_share=share, classified_share=0),
+        )
 
-def _add_generation(plan: Planner, settings: Curate, model: str, after: str, share: float, number: int = 0) -> str:
-    """The array of the solver of this `number`, or else of the teacher, which sees a `share` of the pool."""
-    role, shards = "solver" if number else "teacher", _shards(plan, settings)
-    name = f"solve{number}" if number else "teach"
-    allocation = plan.engine_allocation(name, LONG_MINUTES)
-    tokens = (settings.rows or 0) * share * min(WRITTEN_TOKENS[role], getattr(settings, f"{role}_max_tokens"))
-    estimate = plan.decoding_estimate(name, tokens)
-    sees = [settings.judge, settings.too_easy_if, [bool(source.grader) for source in settings.pool]]
-    return plan.add(
-        "curate",
-        name,
-        "curate.difficulty:solve" if number else "curate.teaching:teach",
-        key_fields=[
-            settings.key_fields(f"{role}_max_tokens", f"{role}_temperature", "engine", "dtype"),
-            key_arguments(settings.engine_arguments),
-            sees if number else None,
-        ],
-        needs=[after],
-        arguments={"number": number} if number else {},
-        models=[model],
-        shards=shards,
-        allocation=allocation,
-        estimate=estimate.figures,
-        rate_basis=estimate.rate_basis,
-    )
+    def _add_select(self, share: float, after: str) -> str:
+        job, settings = self.plan.job, self.settings
+        features = [settings.features] if settings.features else []
+        return self.plan.add(
+            Role.SELECT,
+            key_fields=[
+                settings.key_fields("too_easy_if", "domains", "only_correct", "selection", "preselect", "size"),
+                self._grading_fields(),
+                job.claude.key_fields() if settings.uses_claude else None,
+                job.seed_of(settings),
+            ],
+            needs=[after],
+            inputs=Inputs(data=features, tokenizers=[job.model], files=grader_files(settings.pool)),
+            allocation=self._grading_allocation(is_long=settings.uses_claude),
+            publishes="curate",
+            outputs=["selected.jsonl", "dropped.jsonl", "funnel.json"],
+            online=settings.uses_claude,
+            estimate=self._claude_cost(
+                graded_share=share if settings.only_correct else PRESELECTABLE,
+                classified_share=share if settings.domains == "claude" else 0,
+            ),
+        )
+
+    def _engine_fields(self) -> list[object]:
+        return [self.settings.key_fields("engine", "dtype"), key_arguments(self.settings.engine_arguments)]
+
+    def _grading_fields(self) -> list[object]:
+        pool = self.settings.pool
+        judge = self.plan.job.claude.key_fields() if self.settings.judge == "claude" else None
+        return [judge, [[source.type, source.tolerance] for source in pool], grader_functions(pool)]
+
+    def _shards(self) -> int:
+        auto = SHARDS_OF_UNKNOWN_POOL
+        if self.settings.rows:
+            auto = min(MOST_SHARDS, math.ceil(self.settings.rows / ROWS_PER_SHARD))
+        return self.plan.shards(self.settings.shards, auto)
+
+    def _cpu_allocation(self) -> Allocation:
+        """The stage's `resources` are for its GPU steps, if it has any."""
+        if self.settings.generates:
+            return CPU_STEP
+        return self.plan.allocation(self.settings.resources, CPU_STEP)
+
+    def _grading_allocation(self, is_long: bool) -> Allocation:
+        cpu = self._cpu_allocation()
+        usual_minutes = LONG_MINUTES if is_long else cpu.minutes
+        return replace(cpu, minutes=self.settings.resources.time or usual_minutes)
+
+    def _claude_cost(self, graded_share: float, classified_share: float) -> Estimate:
+        """Of grading and of classifying these shares of the pool."""
+        rows, claude = self.settings.rows, self.plan.job.claude
+        judged_share = graded_share * UNDECIDED if self.settings.judge == "claude" else 0
+        if not rows or not (judged_share or classified_share):
+            return NO_ESTIMATE
+        judging = claude.dollars(round(rows * judged_share), JUDGE_TOKENS, REPLY_TOKENS)
+        classifying = claude.dollars(round(rows * classified_share), DOMAIN_TOKENS, REPLY_TOKENS)
+        return Estimate(figures={"dollars": judging + classifying})

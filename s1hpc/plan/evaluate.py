@@ -3,10 +3,18 @@
 import math
 from dataclasses import replace
 
-from s1hpc.plan.planner import Planner
+from s1hpc.plan.planner import (
+    START_MINUTES,
+    TIME_MARGIN,
+    UNKNOWN_MINUTES,
+    Inputs,
+    Planner,
+    grader_files,
+    grader_functions,
+)
 from s1hpc.settings.eval_models import EvalModel, eval_models
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval, key_arguments
-from s1hpc.store.steps import Allocation
+from s1hpc.store.steps import Allocation, Role
 
 TEXT = ("system", "prompt", "context", "max_answer")
 DECODING = ("wait_string", "max_thinking", "samples", "temperature", "top_p", "top_k", "engine", "dtype")
@@ -18,96 +26,111 @@ ANSWER_TOKENS = 700
 
 SHARD_MINUTES = 20
 MOST_SHARDS = 32
-START_MINUTES = 30
 UNKNOWN_SHARDS = 4
-UNKNOWN_MINUTES = 240
 RULES_MINUTES = 60
 
 
-def add_steps(plan: Planner, settings: Eval) -> None:
+def add_steps(plan: Planner) -> str:
+    """Returns the last step."""
+    settings = plan.job.eval
+    assert settings
     sources = settings.sources()
-    plan.add(
-        "eval",
-        "benchmarks",
-        "evaluate.checks:read_benchmarks",
+    ungraded = [source.model_copy(update={"tolerance": None, "grader": None}) for source in sources]
+    benchmarks = plan.add(
+        Role.BENCHMARKS,
         key_fields=settings.key_fields("limit"),
-        data=[source.model_copy(update={"tolerance": None, "grader": None}) for source in sources],
+        inputs=Inputs(data=ungraded),
         outputs=["problems.jsonl"],
     )
-    decoded = [_add_model(plan, settings, *each) for each in eval_models(plan.job, settings).items()]
+    models = eval_models(plan.job, settings)
+    decoded = [_add_model(plan, settings, label, model, benchmarks) for label, model in models.items()]
 
-    graders = [(source.grader or "").rpartition(":") for source in sources]
     judged = settings.judge == "claude"
     usual_minutes = UNKNOWN_MINUTES if judged else RULES_MINUTES
-    plan.add(
-        "eval",
-        "grade",
-        "evaluate.grade:grade",
+    return plan.add(
+        Role.GRADE,
         key_fields={
             "tolerances": [source.tolerance for source in sources],
-            "graders": [function for _, _, function in graders],
+            "graders": grader_functions(sources),
             "judge": plan.job.claude.key_fields() if judged else None,
         },
         needs=decoded,
-        files=[file for file, _, _ in graders if file],
+        inputs=Inputs(files=grader_files(sources)),
         allocation=Allocation(minutes=settings.resources.time or usual_minutes),
         outputs=["grades.jsonl"],
         online=judged,
     )
 
 
-def _add_model(plan: Planner, settings: Eval, label: str, subject: EvalModel) -> str:
-    foreign = [] if subject.export else [subject.model]
+def _add_model(plan: Planner, settings: Eval, label: str, model: EvalModel, benchmarks: str) -> str:
+    """Add the model's two steps, and return the one that decodes."""
+    needs, weights = [benchmarks], [model.model]
+    if model.export:
+        needs.append(plan.step_of(Role.TRAIN))
+        replaced = plan.history.replaced_export(plan.steps.values(), model.export)
+        weights = []
+        if replaced:
+            weights = [replaced]
+            plan.notes.append(f"train/{model.export} is not what training wrote; `{label}` is what it holds now")
     prompts = plan.add(
-        "eval",
-        f"prompts-{label}",
-        "evaluate.checks:check_prompts",
+        Role.PROMPTS,
+        name=f"prompts-{label}",
         key_fields=settings.key_fields(*TEXT),
-        needs=["benchmarks", "train"] if subject.export else ["benchmarks"],
-        arguments={"model": label, "forced": subject.settings != ("plain",)},
-        tokenizers=foreign,
-        files=[subject.format],
+        needs=needs,
+        arguments={"model": label, "forced": model.settings != ("plain",)},
+        inputs=Inputs(tokenizers=weights, files=[model.format]),
     )
+
     name = f"eval-{label}"
+    problems = _most_problems(settings)
     allocation = plan.engine_allocation(name, UNKNOWN_MINUTES)
-    shards, problems = plan.shards(settings.shards, UNKNOWN_SHARDS), _problems(settings)
-    estimate = plan.decoding_estimate(name, problems * _tokens(settings, subject))
+    estimate = plan.decoding_estimate(name, problems * _tokens_per_problem(settings, model))
+    shards = plan.shards(settings.shards, UNKNOWN_SHARDS)
     if estimate.figures:
         minutes = 60 * estimate.figures["gpu_hours"] / allocation.gpus
         shards = plan.shards(settings.shards, min(math.ceil(minutes / SHARD_MINUTES), problems, MOST_SHARDS))
-        limit = settings.resources.time or START_MINUTES + math.ceil(3 * minutes / shards)
+        limit = settings.resources.time or START_MINUTES + math.ceil(TIME_MARGIN * minutes / shards)
         allocation = replace(allocation, minutes=limit)
     return plan.add(
-        "eval",
-        name,
-        "evaluate.decode:decode",
+        Role.DECODE,
+        name=name,
         key_fields=[
             settings.key_fields(*DECODING),
             key_arguments(settings.engine_arguments),
             plan.job.seed_of(settings),
         ],
         needs=[prompts],
-        arguments={"model": label, "settings": list(subject.settings)},
-        models=foreign,
+        arguments={"model": label, "settings": list(model.settings)},
+        inputs=Inputs(models=weights),
         shards=shards,
         allocation=allocation,
-        estimate=estimate.figures,
-        rate_basis=estimate.rate_basis,
+        estimate=estimate,
     )
 
 
-def _problems(settings: Eval) -> int:
-    """At most how many there are; 0 unless the job declares it."""
-    counts = [min(filter(None, (source.rows, settings.limit)), default=0) for source in settings.benchmarks]
-    return sum(counts) if all(counts) else 0
+def _most_problems(settings: Eval) -> int:
+    """0 unless the job declares how many there are."""
+    total = 0
+    for source in settings.benchmarks:
+        bounds = [bound for bound in (source.rows, settings.limit) if bound]
+        if not bounds:
+            return 0
+        total += min(bounds)
+    return total
 
 
-def _tokens(settings: Eval, subject: EvalModel) -> int:
-    """Decoded for one problem: a trunk, a plain generation and an answer for each setting, for each sample."""
-    lengths = {True: 0, False: 0}
-    for budget in map(settings.budget, subject.settings):
+def _tokens_per_problem(settings: Eval, model: EvalModel) -> int:
+    """For each sample: a trunk, a plain generation, and an answer for each setting."""
+    trunk = plain = 0
+    for budget in map(settings.budget, model.settings):
         wanted = max(THINKING_TOKENS + budget.waits * TOKENS_PER_WAIT, budget.minimum)
-        allowed = settings.context or DEFAULT_CONTEXT if budget.cap is None else budget.cap
-        lengths[budget.forced] = max(lengths[budget.forced], min(wanted, allowed))
-    answers = len(subject.settings) * min(ANSWER_TOKENS, settings.max_answer)
-    return (sum(lengths.values()) + answers) * (settings.samples if settings.temperature else 1)
+        allowed = budget.cap
+        if allowed is None:
+            allowed = settings.context or DEFAULT_CONTEXT
+        if budget.forced:
+            trunk = max(trunk, min(wanted, allowed))
+        else:
+            plain = min(wanted, allowed)
+    answers = len(model.settings) * min(ANSWER_TOKENS, settings.max_answer)
+    samples = settings.samples if settings.temperature else 1
+    return (trunk + plain + answers) * samples

@@ -1,119 +1,159 @@
-"""What every stage's plan uses to describe a step: keys, sources and allocations."""
+"""What every stage's plan uses to describe a step: keys, inputs and allocations."""
 
-import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from s1hpc.plan.capacity import engine_gpus
+from s1hpc.plan.history import History
+from s1hpc.plan.machine import Machine
 from s1hpc.plan.models import StepModel
 from s1hpc.plan.rates import decoding_rate
+from s1hpc.plan.work import WORK
 from s1hpc.settings.base import Resources
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.settings.sources import Source
-from s1hpc.store.files import digest, fingerprint
-from s1hpc.store.format_1 import ROLES
-from s1hpc.store.steps import Allocation, Step
+from s1hpc.store.files import digest
+from s1hpc.store.fingerprints import InputFiles, InputKind
+from s1hpc.store.steps import STAGES, Allocation, Role, Step
 
 SMALL = Allocation()
 
+# A GPU step's time limit is START_MINUTES + TIME_MARGIN x its estimate, or UNKNOWN_MINUTES where it has none.
+START_MINUTES = 30
+TIME_MARGIN = 3
+UNKNOWN_MINUTES = 240
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """What planning foresees of a GPU step; see `Step.estimate` and `Step.rate_basis`."""
+    """What planning foresees of a step; see `Step.estimate` and `Step.rate_basis`."""
 
     figures: dict[str, float] = field(default_factory=dict)
     rate_basis: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """What a step reads besides the results of other steps: paths, hub ids and shipped names."""
+
+    data: Sequence[Source] = ()
+    tokenizers: Sequence[str] = ()
+    """Models of which it loads all but the weights."""
+    models: Sequence[str] = ()
+    files: Sequence[str] = ()
+
+    def places(self) -> list[tuple[str, InputKind]]:
+        by_kind: dict[InputKind, Sequence[str]] = {
+            "data": [source.path for source in self.data if source.path],
+            "tokenizer": self.tokenizers,
+            "model": self.models,
+            "file": self.files,
+        }
+        return [(place, kind) for kind, places in by_kind.items() for place in places]
+
+    def downloads(self) -> list[dict[str, Any]]:
+        downloads: list[dict[str, Any]] = [{"data": source.key_fields()} for source in self.data if source.hub]
+        for model in (*self.tokenizers, *self.models):
+            if not Path(model).is_absolute():
+                downloads.append({"model": model, "weights": model in self.models})
+        return downloads
+
+
+NO_INPUTS = Inputs()
+NO_ESTIMATE = Estimate()
+
+
 class Planner:
     def __init__(
         self,
+        *,
         job: Job,
         cluster: Cluster,
         models: Mapping[str, StepModel],
-        recorded: Mapping[str, str],
-        submitting: Collection[str],
+        history: History,
+        machine: Machine | None,
+        stages: Collection[str] = STAGES,
     ) -> None:
         self.job = job
         self.cluster = cluster
         self.models = models
-        self.steps: dict[str, Step] = {}
-        self.submitting = submitting
+        self.history = history
+        self.machine = machine
+        self.submitting = () if machine else stages
         """The stages that are to go to the cluster, and so have to fit it."""
-        self._recorded = recorded
-        self._fingerprints: dict[str, str] = {}
+        self.reader = history.reader
+        self.versions = {role: work.version for role, work in WORK.items()}
+        self.steps: dict[str, Step] = {}
+        self.notes: list[str] = []
+        self.content_keys: dict[str, str] = {}
+        """By step. They are the steps' own keys, except in a run that format 1 began."""
 
     def add(
         self,
-        stage: str,
-        name: str,
-        function: str,
+        role: Role,
         *,
+        name: str | None = None,
         key_fields: object,
-        needs: Iterable[str] = (),
+        needs: Sequence[str] = (),
         arguments: Mapping[str, Any] | None = None,
-        data: Iterable[Source] = (),
-        tokenizers: Iterable[str] = (),
-        models: Iterable[str] = (),
-        files: Iterable[str] = (),
+        inputs: Inputs = NO_INPUTS,
         shards: int = 1,
         allocation: Allocation = SMALL,
         publishes: str | None = None,
-        outputs: Iterable[str] = (),
+        outputs: Sequence[str] = (),
         online: bool = False,
-        estimate: Mapping[str, float] | None = None,
-        rate_basis: str | None = None,
-        version: int = 1,
+        estimate: Estimate = NO_ESTIMATE,
     ) -> str:
-        """Add a step and return its name.
+        """Add a step, which by default is named after its role, and return its name.
 
-        Its key covers `uses` (every setting that shapes the result), its parents and what it reads: `data`, whole
-        `models`, models of which it needs only the `tokenizers`, and other `files` (a shipped name is no file).
-        Raise `version` when the function starts to give other results.
+        `key_fields` holds every setting that shapes the result. The key also covers the role and its version, the
+        arguments, the content of the inputs, and the keys of the steps that it needs.
         """
-        needs, data, tokenizers, models, files = list(needs), list(data), list(tokenizers), list(models), list(files)
-        places = [*(source.path or "" for source in data), *tokenizers, *models, *files]
-        sources = {place: self._fingerprint(place) for place in places if Path(place).is_absolute()}
-        read = [
-            [source.key_fields() | {"path": sources.get(source.path or "")} for source in data],
-            [sources.get(place, place) for place in (*tokenizers, *models, *files)],
-        ]
+        name = name or role.value
+        version = self.versions[role]
+        input_files, input_names = self._identify(inputs)
+        parent_keys = [self.content_keys[parent] for parent in needs]
+        key = digest([role, version, key_fields, arguments, input_names, parent_keys])
+        self.content_keys[name] = key
         self.steps[name] = Step(
             name=name,
-            stage=stage,
-            role=ROLES[f"s1hpc.{function}"],
-            function=f"s1hpc.{function}".replace("curate.selecting", "curate.select_step"),
+            role=role,
+            version=version,
+            stage=role.stage,
+            function=WORK[role].function,
             arguments=dict(arguments or {}),
-            key=digest([function, version, key_fields, arguments, read, [self.steps[parent].key for parent in needs]]),
-            needs=needs,
-            sources=sources,
-            downloads=[
-                *({"data": source.key_fields()} for source in data if source.hub),
-                *(
-                    {"model": model, "weights": model in models}
-                    for model in tokenizers + models
-                    if model not in sources
-                ),
-            ],
+            key=self.history.format_1_keys.get(key, key),
+            needs=list(needs),
+            input_files=input_files,
+            downloads=inputs.downloads(),
             shards=shards,
             allocation=allocation,
             publishes=publishes,
             outputs=list(outputs),
             online=online,
-            estimate=dict(estimate or {}),
-            rate_basis=rate_basis,
+            estimate=dict(estimate.figures),
+            rate_basis=estimate.rate_basis,
         )
         return name
 
-    def _fingerprint(self, place: str) -> str:
-        """A source that has gone keeps its recorded fingerprint: finished steps do not need it any more."""
-        if place not in self._fingerprints:
-            readable = os.access(place, os.R_OK)
-            self._fingerprints[place] = fingerprint(Path(place)) if readable else self._recorded.get(place, "missing")
-        return self._fingerprints[place]
+    def _identify(self, inputs: Inputs) -> tuple[list[InputFiles], list[object]]:
+        """The user's files among the inputs, and all inputs as a key names them: files by content, others by name."""
+        input_files = []
+        names: list[object] = [source.key_fields() | {"path": bool(source.path)} for source in inputs.data]
+        for place, kind in inputs.places():
+            if Path(place).is_absolute():
+                input_files.append(self.reader.read(place, kind))
+                names.append(input_files[-1].identity)
+            else:
+                names.append(place)
+        return input_files, names
+
+    def step_of(self, role: Role) -> str:
+        """The name of the last step so far with this role."""
+        return [step.name for step in self.steps.values() if step.role == role][-1]
 
     def shards(self, setting: int | str, auto: int) -> int:
         """The size of an array."""
@@ -134,9 +174,9 @@ class Planner:
         model = self.models[step]
         assert model.decoding
         if model.shape is None or not tokens:
-            return Estimate()
+            return NO_ESTIMATE
         rate = decoding_rate(self.cluster, model.shape, model.decoding)
-        return Estimate({"gpu_hours": tokens / rate.per_second / 3600}, rate.basis)
+        return Estimate(figures={"gpu_hours": tokens / rate.per_second / 3600}, rate_basis=rate.basis)
 
     def engine_allocation(self, step: str, minutes: int) -> Allocation:
         """One process with the fewest GPUs that hold the step's model and a few whole contexts."""
@@ -155,3 +195,12 @@ class Planner:
             memory_gb=gpu.host_gb_per_gpu * gpus,
         )
         return self.allocation(wanted, default)
+
+
+def grader_files(sources: Sequence[Source]) -> list[str]:
+    return [source.grader.rpartition(":")[0] for source in sources if source.grader]
+
+
+def grader_functions(sources: Sequence[Source]) -> list[str]:
+    """For each source, the name of its own grader's function, or nothing."""
+    return [(source.grader or "").rpartition(":")[2] for source in sources]

@@ -1,55 +1,63 @@
-"""The whole plan of a job."""
+"""All steps of a job, parents first."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 from s1hpc.models.files import find_model
 from s1hpc.plan import curate, evaluate, train
+from s1hpc.plan.history import History
 from s1hpc.plan.machine import ONE_PROCESS, Machine
-from s1hpc.plan.models import StepModel, step_models
+from s1hpc.plan.models import step_models
 from s1hpc.plan.planner import Planner
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.store.steps import STAGES, Step
+from s1hpc.store.steps import Role, Step
 
 
 def plan_steps(
-    job: Job,
-    cluster: Cluster,
-    recorded: Mapping[str, str] | None = None,
-    machine: Machine | None = ONE_PROCESS,
-    stages: Collection[str] = STAGES,
-    models: Mapping[str, StepModel] | None = None,
+    job: Job, cluster: Cluster, history: History | None = None, machine: Machine | None = ONE_PROCESS
 ) -> list[Step]:
-    """Every step of the job, parents first, for a `machine` or else for Slurm.
+    """The steps of a job whose settings are final, for a `machine` or else for Slurm."""
+    models = step_models(job, lambda name: find_model(name, cluster.env))
+    return add_steps(Planner(job=job, cluster=cluster, models=models, history=history or History(), machine=machine))
 
-    `recorded` holds the run's fingerprints of its source files.
-    """
-    if models is None:
-        models = step_models(job, lambda name: find_model(name, cluster.env))
-    plan = Planner(job, cluster, models, recorded or {}, submitting=() if machine else stages)
+
+def add_steps(plan: Planner) -> list[Step]:
+    job = plan.job
+    last = None
     if job.curate:
-        curate.add_steps(plan, job.curate)
+        last = add_guarded_stage(plan, "curate", curate.add_steps)
     if job.train:
-        train.add_steps(plan, job.train)
+        last = add_guarded_stage(plan, "train", train.add_steps)
     if job.eval:
-        evaluate.add_steps(plan, job.eval)
-    if plan.steps:
-        last = "grade" if job.eval else list(plan.steps)[-1]
-        earlier = [step.key for step in plan.steps.values()]
+        last = evaluate.add_steps(plan)
+    if last:
         plan.add(
-            "report",
-            "report",
-            "report.steps:write_report",
-            key_fields=[job.report.key_fields(), earlier],
+            Role.REPORT,
+            key_fields=[job.report.key_fields(), list(plan.content_keys.values())],
             needs=[last],
             publishes="report",
             outputs=["index.html"],
         )
-    return [_fold(step, job, machine) if machine else step for step in plan.steps.values()]
+    return [_fit_to_machine(step, plan) for step in plan.steps.values()]
 
 
-def _fold(step: Step, job: Job, machine: Machine) -> Step:
+def add_guarded_stage(plan: Planner, stage: str, add_stage: Callable[[Planner], str]) -> str:
+    """Returns its last step. A curation or training that is established keeps the versions that made it."""
+    current = plan.versions
+    recorded = current | plan.history.versions(stage)
+    if recorded != current:
+        plan.versions = recorded
+        last = add_stage(plan)
+        plan.versions = current
+        if plan.history.is_established(plan.steps[last]):
+            return last
+    return add_stage(plan)
+
+
+def _fit_to_machine(step: Step, plan: Planner) -> Step:
     """No more shards than can run at once, where the job leaves their number open."""
-    is_open = getattr(getattr(job, step.stage), "shards", None) == "auto"
-    return replace(step, shards=min(step.shards, len(machine.slots(step.allocation)))) if is_open else step
+    section = getattr(plan.job, step.stage)
+    if plan.machine is None or getattr(section, "shards", None) != "auto":
+        return step
+    return replace(step, shards=min(step.shards, len(plan.machine.slots(step.allocation))))

@@ -4,77 +4,74 @@ import math
 from importlib.util import find_spec
 
 from s1hpc.errors import UserError
+from s1hpc.models.shapes import Shape
 from s1hpc.plan.capacity import Capacity, fewest_gpus
-from s1hpc.plan.planner import Estimate, Planner
+from s1hpc.plan.planner import NO_ESTIMATE, START_MINUTES, TIME_MARGIN, UNKNOWN_MINUTES, Estimate, Inputs, Planner
 from s1hpc.plan.rates import training_rate
 from s1hpc.settings.train import Train
-from s1hpc.store.steps import Allocation
+from s1hpc.store.steps import Allocation, Role
 
 TEXT = ("system", "prompt", "max_length", "too_long")
-START_MINUTES = 30
-UNKNOWN_MINUTES = 240
 
 
-def add_steps(plan: Planner, settings: Train) -> None:
-    job = plan.job
-    plan.add(
-        "train",
-        "tokenize",
-        "train.samples:tokenize",
+def add_steps(plan: Planner) -> str:
+    """Returns the last step."""
+    job, settings = plan.job, plan.job.train
+    assert settings
+    data = [source.with_columns(settings.columns) for source in settings.data]
+    tokenize = plan.add(
+        Role.TOKENIZE,
         key_fields=settings.key_fields(*TEXT),
-        needs=["select"] if job.curate else [],
-        data=[source.with_columns(settings.columns) for source in settings.data],
-        tokenizers=[job.model],
-        files=[job.format],
+        needs=[plan.step_of(Role.SELECT)] if job.curate else [],
+        inputs=Inputs(data=data, tokenizers=[job.model], files=[job.format]),
         outputs=["samples.safetensors"],
     )
 
-    each_epoch = job.eval is not None and "epochs" in job.eval.models
-    if each_epoch and settings.max_steps:
-        raise UserError("eval.models has `epochs`, but train.max_steps may end before they do; remove one of them")
-    if missing := [tracker for tracker in settings.trackers if not find_spec(tracker)]:
-        raise UserError(f"train.trackers names {missing[0]}, which is not installed; run `pip install {missing[0]}`")
-    exports = ["model", *(f"epoch{epoch}" for epoch in range(1, settings.epochs + 1) if each_epoch)]
-    allocation, estimate = _allocation(plan, settings, settings.epochs if each_epoch else 1)
+    for tracker in settings.trackers:
+        if not find_spec(tracker):
+            raise UserError(f"train.trackers names {tracker}, which is not installed; run `pip install {tracker}`")
+    epochs = _exported_epochs(plan, settings)
+    allocation, estimate = _allocation(plan, settings, exports=max(len(epochs), 1))
     key_fields = {name: value for name, value in settings.key_fields().items() if name not in ("data", "columns")}
-    plan.add(
-        "train",
-        "train",
-        "train.steps:train",
+    return plan.add(
+        Role.TRAIN,
         key_fields=key_fields | {"seed": job.seed_of(settings)},
-        needs=["tokenize"],
-        models=[job.model],
+        needs=[tokenize],
+        inputs=Inputs(models=[job.model]),
         allocation=allocation,
         publishes="train",
         # Not in the key, so that evaluating other models later leaves a finished training as it is.
-        outputs=[f"{export}/config.json" for export in exports],
-        estimate=estimate.figures,
-        rate_basis=estimate.rate_basis,
+        outputs=[f"{export}/config.json" for export in ("model", *epochs)],
+        estimate=estimate,
     )
+
+
+def _exported_epochs(plan: Planner, settings: Train) -> list[str]:
+    """The folders of the epochs that the job evaluates."""
+    if plan.job.eval is None or "epochs" not in plan.job.eval.models:
+        return []
+    if settings.max_steps:
+        raise UserError("eval.models has `epochs`, but train.max_steps may end before they do; remove one of them")
+    return [f"epoch{epoch}" for epoch in range(1, settings.epochs + 1)]
 
 
 def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocation, Estimate]:
     gpu, wanted, shape = plan.cluster.gpu, settings.resources, plan.models["train"].shape
-    gpus = wanted.gpus_per_node or (fewest_gpus(shape, settings, gpu) if shape else gpu.per_node)
-    if gpus > gpu.per_node and "train" in plan.submitting:
-        raise UserError(
-            f"train.resources.gpus_per_node is {gpus}, but the profile's gpu.per_node is {gpu.per_node}; "
-            f"use --gpus-per-node {gpu.per_node} --nodes {math.ceil(wanted.nodes * gpus / gpu.per_node)}"
-        )
-    host_gb, minutes, estimate = gpu.host_gb_per_gpu * gpus, UNKNOWN_MINUTES, Estimate()
+    gpus = _gpus_per_node(plan, settings, shape)
+    host_gb = gpu.host_gb_per_gpu * gpus
+    estimate = NO_ESTIMATE
     if shape:
-        if settings.group_size != "auto" and math.gcd(gpus, shape.num_attention_heads) % settings.group_size:
-            raise UserError(
-                f"train.group_size {settings.group_size} must divide the {gpus} GPUs of a node and the model's "
-                f"{shape.num_attention_heads} heads; set it to auto"
-            )
-        capacity = Capacity(shape, settings, gpu, wanted.nodes, gpus)
+        _check_group_size(settings, shape, gpus)
+        capacity = Capacity(shape=shape, settings=settings, gpu=gpu, nodes=wanted.nodes, gpus_per_node=gpus)
         if "train" in plan.submitting:
             capacity.check(wanted.memory_gb or host_gb)
         rate = training_rate(plan.cluster, shape, settings)
-        estimate = Estimate(capacity.estimate(_rows(plan, settings), exports, rate.per_second), rate.basis)
-        if "gpu_hours" in estimate.figures:
-            minutes = START_MINUTES + math.ceil(3 * 60 * estimate.figures["gpu_hours"] / (wanted.nodes * gpus))
+        figures = capacity.estimate(_rows(plan, settings), exports, rate.per_second)
+        estimate = Estimate(figures=figures, rate_basis=rate.basis)
+
+    minutes = UNKNOWN_MINUTES
+    if "gpu_hours" in estimate.figures:
+        minutes = START_MINUTES + math.ceil(TIME_MARGIN * 60 * estimate.figures["gpu_hours"] / (wanted.nodes * gpus))
     default = Allocation(
         minutes=minutes,
         nodes=wanted.nodes,
@@ -84,6 +81,27 @@ def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocatio
         memory_gb=host_gb,
     )
     return plan.allocation(wanted, default), estimate
+
+
+def _gpus_per_node(plan: Planner, settings: Train, shape: Shape | None) -> int:
+    gpu, wanted = plan.cluster.gpu, settings.resources
+    gpus = wanted.gpus_per_node
+    if gpus is None:
+        return fewest_gpus(shape, settings, gpu) if shape else gpu.per_node
+    if gpus > gpu.per_node and "train" in plan.submitting:
+        raise UserError(
+            f"train.resources.gpus_per_node is {gpus}, but the profile's gpu.per_node is {gpu.per_node}; "
+            f"use --gpus-per-node {gpu.per_node} --nodes {math.ceil(wanted.nodes * gpus / gpu.per_node)}"
+        )
+    return gpus
+
+
+def _check_group_size(settings: Train, shape: Shape, gpus: int) -> None:
+    if settings.group_size != "auto" and math.gcd(gpus, shape.num_attention_heads) % settings.group_size:
+        raise UserError(
+            f"train.group_size {settings.group_size} must divide the {gpus} GPUs of a node and the model's "
+            f"{shape.num_attention_heads} heads; set it to auto"
+        )
 
 
 def _rows(plan: Planner, settings: Train) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from s1hpc.errors import UserError
 from s1hpc.models.shapes import Shape, known_shape
-from s1hpc.plan.request import Plan
+from s1hpc.plan.plan import Plan
 from s1hpc.rehearse import checklist
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
@@ -130,7 +130,7 @@ def _calling(step: Step, function: str, arguments: dict[str, Any]) -> Step:
         arguments=arguments,
         key=digest([function, step.name]),
         needs=[],
-        sources={},
+        input_files=[],
         downloads=[],
         shards=1,
         allocation=replace(step.allocation, minutes=LIMIT_MINUTES),

@@ -12,12 +12,12 @@ from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import checks, downloads, slurm
 from s1hpc.launch.local import run_here
 from s1hpc.launch.pending import PendingWork
-from s1hpc.launch.queue_state import QueueState, await_endings, read_queue
+from s1hpc.launch.queue_state import await_endings, read_queue
 from s1hpc.launch.status import RunStatus, StepStatus, local_status, status, wait
 from s1hpc.launch.submit import submit
 from s1hpc.models.download import model_folder
+from s1hpc.plan.plan import Plan
 from s1hpc.plan.rates import save_rate
-from s1hpc.plan.request import Plan
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.findings import Finding, Rehearsal, findings_of
 from s1hpc.rehearse.plan import LIMIT_MINUTES, Trial, plan_trials, rehearsed_models, scratch_plan
@@ -62,7 +62,7 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
 
 def _pending(plan: Plan, steps: list[Step]) -> PendingWork:
     todo = {step.name: list(range(step.shards)) for step in steps}
-    return PendingWork(plan=plan, queue=QueueState(), changes=[], afresh=[], todo=todo)
+    return PendingWork(plan=plan, todo=todo)
 
 
 @contextmanager

@@ -11,9 +11,6 @@ from typing import Any, BinaryIO
 import orjson
 
 from s1hpc.errors import WorkError
-from s1hpc.store.imports import local_modules
-
-HASHED_BYTES = 64 << 20
 
 
 def digest(value: object) -> str:
@@ -30,26 +27,6 @@ def bytes_in_words(count: float) -> str:
 def unique_id() -> str:
     """A name that nothing else has."""
     return uuid.uuid4().hex[:12]
-
-
-def fingerprint(path: Path) -> str:
-    """Changes when the file or folder does, or a module beside a Python file that it imports."""
-    modules = local_modules(path) if path.suffix == ".py" else set()
-    if not modules:
-        return _content_fingerprint(path)
-    imported = {os.path.relpath(module, path.parent): _content_fingerprint(module) for module in modules}
-    return digest([_content_fingerprint(path), imported])
-
-
-def _content_fingerprint(path: Path) -> str:
-    """Large files go by size and date, so that planning stays instant."""
-    if path.is_dir():
-        entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
-        return digest({entry.name: _content_fingerprint(entry) for entry in entries})
-    stat = path.stat()
-    if stat.st_size > HASHED_BYTES:
-        return digest([stat.st_size, stat.st_mtime_ns])
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
 @contextmanager

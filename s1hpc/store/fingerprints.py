@@ -4,7 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import orjson
 
@@ -72,16 +72,14 @@ class InputFiles:
                 fingerprints[name] = fingerprint(file)
         return cls(path=str(path), kind=kind, fingerprints=fingerprints, stamps=stamps)
 
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**record)
-
     @property
     def identity(self) -> str:
         return digest(self.fingerprints)
 
     def changed_files(self, other: "InputFiles") -> list[str]:
         """The paths of the files that differ between two readings, or that only one of them has."""
+        if ("." in self.fingerprints) != ("." in other.fingerprints):  # One is a folder's, and the other is not.
+            return [self.path]
         folder = Path(self.path)
         if "." in self.fingerprints:
             folder = folder.parent

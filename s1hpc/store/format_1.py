@@ -25,4 +25,5 @@ ROLES = {
 def upgrade_step(record: dict[str, Any]) -> dict[str, Any]:
     if "role" in record:
         return record
-    return record | {"role": ROLES[record["function"]]}
+    added = {"role": ROLES[record["function"]], "version": 1, "input_files": []}
+    return {name: value for name, value in record.items() if name != "sources"} | added

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,12 @@ from s1hpc.store.files import digest, read_json, replacing, unique_id, write_jso
 from s1hpc.store.format_1 import upgrade_step
 from s1hpc.store.steps import Result, Step
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
+
+
+def recorded_steps(record: dict[str, Any]) -> list[Step]:
+    return [Step.from_record(upgrade_step(step)) for step in record.get("steps", [])]
 
 
 class Run:
@@ -52,7 +57,9 @@ class Run:
     def record(self) -> dict[str, Any]:
         """What `run.json` holds."""
         current = self._read()
-        return {**self._frozen, "revisions": current["revisions"]} if self._frozen else current
+        if self._frozen:
+            return self._frozen | {"revisions": current["revisions"]}
+        return current
 
     def _read(self) -> dict[str, Any]:
         if not self.exists:
@@ -61,7 +68,7 @@ class Run:
             record: dict[str, Any] = {**read_json(self._record)}
         except (TypeError, ValueError) as error:
             raise UserError(f"{self._record} is damaged ({error}); restore it, or choose another --run") from error
-        if record.get("format") != FORMAT:
+        if record.get("format") not in READABLE_FORMATS:
             raise UserError(f"{self.path} has format {record.get('format')}, not {FORMAT}; upgrade s1hpc to open it")
         return record
 
@@ -69,16 +76,25 @@ class Run:
     def editing(self) -> Iterator[dict[str, Any]]:
         """Change `run.json`, one process at a time."""
         with claim(self.path / ".editing", 2 * SILENCE_SECONDS):
-            record = (
-                self._read() if self.exists else {"format": FORMAT, "id": unique_id(), "revisions": {}, "steps": []}
-            )
+            if self.exists:
+                record = self._read()
+            else:
+                record = {"format": FORMAT, "id": unique_id(), "revisions": {}, "steps": []}
             record.setdefault("id", self.name)
             yield record
             write_json(self._record, record)
 
-    def claim(self, patience_seconds: float = 10) -> AbstractContextManager[None]:
-        """Be the only command that starts work in this run."""
-        return claim(self.path / ".claim", patience_seconds)
+    @contextmanager
+    def claim(self, patience_seconds: float = 10) -> Iterator[None]:
+        """Be the only command that starts work in this run. One that is refused leaves no empty folder behind."""
+        new_folders = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        try:
+            with claim(self.path / ".claim", patience_seconds):
+                yield
+        finally:
+            for folder in new_folders:
+                with suppress(OSError):  # It is in use.
+                    folder.rmdir()
 
     def claimant(self) -> dict[str, Any] | None:
         return holder(self.path / ".claim")
@@ -95,15 +111,18 @@ class Run:
 
     def steps(self) -> list[Step]:
         """The plan of the run's current settings."""
-        return [Step.from_record(upgrade_step(step)) for step in self.record()["steps"]]
+        return recorded_steps(self.record())
 
     def results(self, steps: Iterable[Step] | None = None) -> dict[str, Result]:
-        """The result, finished or not, of each step whose parents are done. Until then a step has no folder."""
+        """The result, finished or not, of each step whose parents are finished. Until then a step has no folder."""
+        if steps is None:
+            steps = self.steps()
         results: dict[str, Result] = {}
-        for step in self.steps() if steps is None else steps:
-            if all(name in results and results[name].done for name in step.needs):
-                lineage = digest([step.key, [results[name].id for name in step.needs]])
-                results[step.name] = Result(step, self.result_folder(f"{step.name}-{lineage}"))
+        for step in steps:
+            if all(name in results and results[name].finished for name in step.needs):
+                parents = [results[name] for name in step.needs]
+                lineage = digest([step.key, [parent.id for parent in parents]])
+                results[step.name] = Result(step, self.result_folder(f"{step.name}-{lineage}"), parents)
         return results
 
     def result_folder(self, name: str) -> Path:
@@ -113,15 +132,20 @@ class Run:
         """Point the public path `name` at a folder of this run, atomically, or at nothing."""
         public = self.path / name
         if public.exists() and not public.is_symlink():  # As in a copy that followed the links.
-            self.set_aside(public)
+            self._move_aside(public)
         if folder is None:
             public.unlink(missing_ok=True)
         else:
             with replacing(public) as link:
                 link.symlink_to(os.path.relpath(folder, self.path))
 
-    def set_aside(self, folder: Path) -> None:
-        """Out of the way, but not deleted."""
+    def set_aside(self, result: Result) -> None:
+        """Have the step done afresh, and with it all that was made from it. Nothing is deleted."""
+        if result.folder.exists():
+            self._move_aside(result.folder)
+        result.kept_id.unlink(missing_ok=True)
+
+    def _move_aside(self, folder: Path) -> None:
         aside = self.result_folder(f"{folder.name}-replaced-{unique_id()}")
         aside.parent.mkdir(exist_ok=True)
         folder.rename(aside)

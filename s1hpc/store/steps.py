@@ -11,9 +11,13 @@ from typing import Any, Self
 
 from s1hpc.store.checksums import intact, write_checksums
 from s1hpc.store.files import unique_id, write_text
+from s1hpc.store.fingerprints import InputFiles
 
 STAGES = ("curate", "train", "eval", "report")
-MARKERS, CHECKSUMS = ".done", ".checksums"
+REMOVABLE_STAGES = ("curate", "train")
+"""Scores need none of their files. What evaluation stores is the scores' own substance, and is made again if lost."""
+MARKERS = ".done"
+CHECKSUMS = ".checksums"
 
 
 class Role(StrEnum):
@@ -32,6 +36,14 @@ class Role(StrEnum):
     DECODE = auto()
     GRADE = auto()
     REPORT = auto()
+
+    @property
+    def stage(self) -> str:
+        if self in (Role.TOKENIZE, Role.TRAIN):
+            return "train"
+        if self in (Role.BENCHMARKS, Role.PROMPTS, Role.DECODE, Role.GRADE):
+            return "eval"
+        return "report" if self == Role.REPORT else "curate"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +69,7 @@ class Allocation:
 class Step:
     name: str
     role: Role
+    version: int
     stage: str
     function: str
     """`module:name` of a function that takes the job, a `Task` and the arguments."""
@@ -64,8 +77,7 @@ class Step:
     key: str
     """A hash of all that shapes the result, which shards and allocation do not."""
     needs: list[str]
-    sources: dict[str, str]
-    """The fingerprint of each of the user's files that the step reads."""
+    input_files: list[InputFiles]
     downloads: list[dict[str, Any]]
     """The hub models and data sets that the step reads."""
     shards: int
@@ -83,8 +95,16 @@ class Step:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        parsed: dict[str, Any] = {"role": Role(record["role"]), "allocation": Allocation(**record["allocation"])}
+        parsed: dict[str, Any] = {
+            "role": Role(record["role"]),
+            "input_files": [InputFiles(**files) for files in record["input_files"]],
+            "allocation": Allocation(**record["allocation"]),
+        }
         return cls(**record | parsed)
+
+    @property
+    def input_paths(self) -> list[str]:
+        return list(dict.fromkeys(files.path for files in self.input_files))
 
     def plays(self, role: Role, **arguments: object) -> bool:
         """Whether it has this role and these arguments, as in `plays(Role.DECODE, model="base")`."""
@@ -98,6 +118,16 @@ def ancestors(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
     for step in reversed(steps):
         if step.name in names or step.name in found:
             found.update(step.needs)
+    return found
+
+
+def descendants(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
+    """The steps that need the named ones, directly or through others."""
+    names = set(names)
+    found: set[str] = set()
+    for step in steps:
+        if (names | found).intersection(step.needs):
+            found.add(step.name)
     return found
 
 
@@ -119,18 +149,27 @@ def seal(folder: Path, shard: int, shards: int, files: Iterable[Path]) -> None:
 class Result:
     """A step's folder, as it was when first asked. Each finished shard leaves a marker, last of all."""
 
-    def __init__(self, step: Step, folder: Path) -> None:
+    def __init__(self, step: Step, folder: Path, parents: Sequence["Result"] = ()) -> None:
         self.step = step
         self.folder = folder
+        self.parents = parents
+        self._own_id = folder / ".id"
+        self.kept_id = folder.parent / ".ids" / folder.name
+        """A copy of the id that outlives the folder, once another result has been made from this one."""
 
     @cached_property
     def _markers(self) -> list[tuple[int, int]]:
+        """The shard, and the number of shards, of each one that is finished and whole."""
         markers = self.folder / MARKERS
-        if not markers.is_dir() or not all((self.folder / output).exists() for output in self.step.outputs):
+        if not markers.is_dir() or self.missing_outputs:
             return []
         finished = {marker.name for marker in markers.iterdir()} - self._damaged_parts()
         names = (part.partition("-of-") for part in finished)
         return [(int(shard), int(shards)) for shard, _, shards in names]
+
+    @cached_property
+    def missing_outputs(self) -> list[str]:
+        return [output for output in self.step.outputs if not (self.folder / output).exists()]
 
     def _damaged_parts(self) -> set[str]:
         listings = (self.folder / CHECKSUMS).glob("[0-9]*")
@@ -148,18 +187,19 @@ class Result:
 
     @property
     def removed(self) -> bool:
-        """Whether its files are gone, but later results were made from them and still hold. Nothing is then to do."""
-        return False
+        """Whether it was finished and has since lost files. What was made from it still holds, and nothing is to do."""
+        if self.done or self.step.stage not in REMOVABLE_STAGES:
+            return False
+        return self.kept_id.exists() or (self._own_id.exists() and bool(self.missing_outputs))
 
     @property
-    def was_finished(self) -> bool:
-        """Whether any shard has ever finished here, whatever has been lost since."""
-        return (self.folder / ".id").exists()
+    def finished(self) -> bool:
+        return self.done or self.removed
 
     @property
     def missing(self) -> list[int]:
         """The shards that are still to do."""
-        if self.done:
+        if self.finished:
             return []
         finished = {shard for shard, shards in self._markers if shards == self.step.shards}
         return [shard for shard in range(self.step.shards) if shard not in finished]
@@ -167,7 +207,8 @@ class Result:
     @property
     def id(self) -> str:
         """New each time that the work is done, so that nothing built on an earlier result passes for current."""
-        return (self.folder / ".id").read_text()
+        path = self._own_id if self._own_id.exists() else self.kept_id
+        return path.read_text()
 
     def parts(self, name: str) -> list[Path]:
         """The file that each shard of a finished step wrote at `Task.part(name)`, in shard order."""
@@ -175,9 +216,17 @@ class Result:
         return [self.folder / part_name(shard, shards) / name for shard in range(shards)]
 
     def finish(self, shard: int, shards: int) -> None:
-        write_text(self.folder / ".id", unique_id())
+        self.keep_parent_ids()
+        write_text(self._own_id, unique_id())
         (self.folder / MARKERS).mkdir(exist_ok=True)
         (self.folder / MARKERS / part_name(shard, shards)).touch()
+
+    def keep_parent_ids(self) -> None:
+        if self.step.role == Role.REPORT:  # It is cheap, and no reason to leave a lost curation undone.
+            return
+        for parent in self.parents:
+            if parent.step.stage in REMOVABLE_STAGES and not parent.kept_id.exists():
+                write_text(parent.kept_id, parent.id)
 
     def reopen(self) -> None:
         """Have every shard run again, with what it has stored."""

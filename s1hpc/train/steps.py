@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from s1hpc.errors import Interrupted, WorkError
 from s1hpc.models.download import model_folder
+from s1hpc.models.identity import note_export
 from s1hpc.settings.job import Job
 from s1hpc.store.files import replacing, write_text
 from s1hpc.store.task import Task
@@ -146,4 +147,6 @@ class Training:
                     "Last loss": f"{loss:.4f}",
                 }
                 write_text(folder / "README.md", model_card(self.job.model, facts))
+        if self.ranks.first:
+            note_export(self.task.folder / self.exports[step])
         self.ranks.say(f"exported {self.exports[step]}")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from s1hpc.errors import WorkError
+from s1hpc.plan.work import steps_read_by
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Step, ancestors
@@ -14,8 +15,11 @@ def task_of(run: Run, job: Job, steps: Sequence[Step], step: Step, shard: int) -
     """Check the inputs and make the folder. Slurm's word is not enough: it starts the child of a purged failure."""
     results = run.results(steps)
     if step.name not in results:
-        parent = next(name for name in step.needs if name not in results or not results[name].done)
+        parent = next(name for name in step.needs if name not in results or not results[name].finished)
         raise WorkError(f"step {step.name} needs step {parent}, which is not done")
+    for other in steps_read_by(step, steps):
+        if results[other.name].removed:
+            raise WorkError(f"step {step.name} reads the files of step {other.name}, which are gone; submit it again")
     folder = results[step.name].folder
     folder.mkdir(parents=True, exist_ok=True)
     needed = ancestors(steps, [step.name])

@@ -7,10 +7,11 @@ import pytest
 
 from s1hpc.data.rows import Problem
 from s1hpc.grading.custom import load_grader
+from s1hpc.plan.history import History
+from s1hpc.plan.inputs import read_input
 from s1hpc.plan.steps import plan_steps
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
-from s1hpc.store.files import fingerprint
 
 # How the grader gets `OK`, the file that defines it, and the files between them.
 LAYOUTS = {
@@ -30,11 +31,11 @@ def write(folder, files):
     return f"{folder}/mine.py:grade"
 
 
-def steps(grader, recorded=None):
+def steps(grader, recorded=()):
     source = {"hub": "some/rows", "grader": grader}
     sections = [{"eval": {"benchmarks": [source]}}, {"curate": {"pool": [source], "solvers": "some/solver"}}]
     jobs = [Job.model_validate({"model": "some/model", **section}) for section in sections]
-    return {step.name: step for job in jobs for step in plan_steps(job, Cluster(), recorded)}
+    return {step.name: step for job in jobs for step in plan_steps(job, Cluster(), History(steps=recorded))}
 
 
 def verdict(grade):
@@ -83,7 +84,9 @@ def test_a_linked_package_counts(tmp_path):
 def test_a_grader_that_imports_nothing_of_the_users_goes_by_its_own_bytes(tmp_path):
     code = "import re, numpy\nfrom s1hpc.errors import UserError\nfrom os.path import *"
     write(tmp_path, {"mine.py": code, "unused.py": "", "numpy/notes.txt": "", "s1hpc/errors.py": ""})
-    assert fingerprint(tmp_path / "mine.py") == hashlib.sha256(code.encode()).hexdigest()[:16]
+    assert read_input(tmp_path / "mine.py", "file").fingerprints == {
+        ".": hashlib.sha256(code.encode()).hexdigest()[:16]
+    }
 
 
 def test_planning_runs_no_code_and_outlives_the_files(tmp_path):
@@ -92,5 +95,5 @@ def test_planning_runs_no_code_and_outlives_the_files(tmp_path):
     before = steps(grader)["grade"]
     assert not (tmp_path / "ran").exists()
     (tmp_path / "job").rename(tmp_path / "moved")
-    assert steps(grader, recorded=before.sources)["grade"].key == before.key
+    assert steps(grader, recorded=[before])["grade"].key == before.key
     assert steps(f"{tmp_path}/moved/mine.py:grade")["grade"].key == before.key

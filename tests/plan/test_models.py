@@ -19,7 +19,8 @@ from s1hpc.launch.checks import sized
 from s1hpc.models.chat import Chat
 from s1hpc.models.formats import Format
 from s1hpc.plan.machine import Machine
-from s1hpc.plan.request import Request, make_plan
+from s1hpc.plan.plan import make_plan
+from s1hpc.plan.request import PlanRequest
 from s1hpc.settings.files import shipped
 from s1hpc.worker.preflight import prepare_for_gpus
 from support import do_steps, write_rows
@@ -76,7 +77,7 @@ def test_a_hub_model_is_sized_from_its_config_once_and_without_its_weights(hub):
 
 
 def test_the_first_submission_and_a_rehearsal_get_the_gpus_too(hub):
-    plan = make_plan(Request.of(["eval"], {"model": publish(hub, LLAMA_70B)}), None)
+    plan = make_plan(PlanRequest.of(["eval"], {"model": publish(hub, LLAMA_70B)}), None)
     assert {step.name: step.allocation.gpus for step in sized(plan).steps}["eval-model"] == 4
     # As `submit` does for a new run: the same plan again, though the config has arrived meanwhile.
     assert max(step.allocation.gpus for step in api._pending(plan, []).steps) == 4
@@ -117,10 +118,10 @@ def test_the_shipped_jobs_and_the_authors_models_plan_with_an_empty_cache():
 def test_a_trained_model_needs_no_base(tiny_model):
     base = shutil.copytree(tiny_model, "base-model")
     run = api.fetch(job=write_job("job.yaml", model="./base-model", train={"data": "a.jsonl"}))
-    shape = make_plan(Request(run=run), None).models["train"].shape
+    shape = make_plan(PlanRequest(run=run), None).models["train"].shape
     (run / "train").mkdir()
     Path(base).rename(run / "train/model")
-    assert make_plan(Request(run=run), None).models["train"].shape == shape is not None
+    assert make_plan(PlanRequest(run=run), None).models["train"].shape == shape is not None
 
 
 @pytest.mark.parametrize(
@@ -226,7 +227,7 @@ def test_an_architecture_that_needs_vllm_plans_without_it_but_is_not_submitted(h
 
 def test_the_plan_names_the_engine_of_the_machine_that_will_decode(monkeypatch):
     def engine(machine=None, **settings):
-        plan = make_plan(Request(settings=settings), machine)
+        plan = make_plan(PlanRequest(settings=settings), machine)
         return model_checks.engine_name(plan, plan.models["eval-trained"])
 
     with_vllm(monkeypatch, True)
@@ -277,7 +278,7 @@ def test_dedupe_tries_the_solvers_and_the_teacher(tiny_model, role):
 @pytest.mark.parametrize(("card", "message"), [("h100", "vLLM is not installed"), ("v100", "support the V100")])
 def test_another_python_is_checked_by_the_cpu_step(tiny_model, card, message):
     settings = {"cluster.python": "/another/python", "cluster.gpu.type": card}
-    request = Request(
+    request = PlanRequest(
         stages=["eval"],
         job="demo",
         settings=settings | {"eval.models": changed_copy(tiny_model, **LLAMA_8B, layer_types=None)},
@@ -306,7 +307,7 @@ def test_no_solver_runs_for_a_later_step_that_would_be_refused(tiny_model, stage
         "eval.context": 5000,
         "eval.engine": "transformers",
     }
-    plan = make_plan(Request(stages=stages, job="demo", settings=settings), None)
+    plan = make_plan(PlanRequest(stages=stages, job="demo", settings=settings), None)
     with plan.run.editing() as record:
         record.update(plan.record())
     dedupe = next(step for step in plan.steps if step.name == "dedupe")

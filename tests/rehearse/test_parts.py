@@ -15,7 +15,8 @@ from s1hpc.errors import WorkError
 from s1hpc.launch import scripts
 from s1hpc.launch.status import SLURM_CAUSES, StepStatus
 from s1hpc.launch.submissions import SbatchCall
-from s1hpc.plan.request import Request, make_plan
+from s1hpc.plan.plan import make_plan
+from s1hpc.plan.request import PlanRequest
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.findings import findings_of
 from s1hpc.rehearse.miniature import with_fewer_layers
@@ -27,7 +28,7 @@ from s1hpc.worker.worker import _describe
 
 def planned(folder, *stages, **options):
     """The real plan, the trials by name, and the scratch plan. `folder` stands in for every model's files."""
-    plan = make_plan(Request.of(stages, options), None)
+    plan = make_plan(PlanRequest.of(stages, options), None)
     trials = plan_trials(plan, dict.fromkeys(rehearsed_models(plan), folder))
     return plan, {trial.step.name: trial for trial in trials}, scratch_plan(plan, Run("scratch"), trials)
 

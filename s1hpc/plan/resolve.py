@@ -1,0 +1,193 @@
+"""A command's settings: what the run remembers, then the edits to its files, then the options. Nothing is written."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from s1hpc.errors import UserError
+from s1hpc.plan.request import DEFAULT_JOB, PlanRequest, find_run, job_record
+from s1hpc.plan.shorthands import chosen_stages, expand_shorthands
+from s1hpc.settings.cluster import Cluster
+from s1hpc.settings.files import shipped
+from s1hpc.settings.job import Job
+from s1hpc.settings.layers import (
+    CLUSTERS,
+    Layer,
+    anchor,
+    assign,
+    default_profile,
+    locate,
+    read_layers,
+    rebase,
+)
+from s1hpc.settings.run_lookup import named_run
+from s1hpc.settings.secrets import find_secrets, without_secrets
+from s1hpc.settings.validation import validate
+from s1hpc.store.run import Run
+
+PUBLIC_NAMES = ("curate", "train", "report")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedSettings:
+    request: PlanRequest
+    run: Run
+    recorded: dict[str, Any]
+    """The run's record before this command; empty for a new run."""
+    job: Job
+    cluster: Cluster
+    files: dict[str, Any]
+    """The `path` and `settings` of the job's and the profile's file, so that a later command can tell the edits."""
+    stages: list[str]
+    notes: list[str]
+    """Where the plan departs from what the user may expect."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stacked:
+    """A job or profile before the options are applied."""
+
+    settings: Layer
+    file: Layer
+    """Its entry in `ResolvedSettings.files`."""
+
+
+def resolve_settings(request: PlanRequest) -> ResolvedSettings:
+    run = find_run(request)
+    recorded = job_record(run)
+    if not recorded:
+        _refuse_foreign_files(run)
+    notes = [
+        f"Dropping the secret that the run recorded in {key}; export it in your shell instead"
+        for key, _ in find_secrets(recorded.get("cluster", {}), "cluster.")
+    ]
+    recorded = _without_profile_secrets(recorded)
+
+    stacked_job = _stack(recorded, "job", request.job if recorded else request.job or DEFAULT_JOB)
+    stacked_profile = _stack_profile(run, recorded, request.cluster)
+    job_file, profile_file = stacked_job.file, stacked_profile.file
+    settings = _override(stacked_job.settings | {"cluster": stacked_profile.settings}, request.settings)
+    stages = chosen_stages(request.stages, settings)
+    settings = _override(settings, expand_shorthands(request.shorthands, stages, settings))
+
+    _refuse_secrets(job_file.get("settings", {}), recorded, job_file.get("path"))
+    _refuse_secrets({"cluster": profile_file.get("settings", {})}, recorded, profile_file.get("path"))
+    _refuse_secrets(settings, recorded, None)
+    cluster = validate(Cluster, settings.pop("cluster") or {}, "cluster.", profile_file.get("path"))
+    job = validate(Job, settings, file=job_file.get("path"))
+    if "train" in stages and "eval" in stages and "eval.models" not in request.settings:
+        _refuse_unevaluated_training(job, job_file)
+
+    if job.share:
+        share = _shared_path(job.share, run, recorded, request)
+        if share is None:  # The run forgets `share`, so that the work in its own cache stays in use.
+            notes.append(
+                f"Sharing nothing: the run {job.share}, which `share` names, does not exist; "
+                "this run keeps a cache of its own"
+            )
+        job = job.model_copy(update={"share": share})
+    files = {"job": job_file, "cluster": profile_file}
+    return ResolvedSettings(
+        request=request, run=run, recorded=recorded, job=job, cluster=cluster, files=files, stages=stages, notes=notes
+    )
+
+
+def _stack(recorded: Layer, key: str, name: str | Path | None) -> _Stacked:
+    """The recorded `job` or `cluster`, with the edits that were made to the named file since."""
+    earlier_file = recorded.get("files", {}).get(key, {})
+    if name is None:
+        return _Stacked(settings=recorded.get(key, {}), file=earlier_file)
+    kind = "jobs" if key == "job" else CLUSTERS
+    path = locate(str(name), kind, Path.cwd())
+    written = read_layers(path, kind)
+    settings = rebase(recorded.get(key, {}), earlier_file.get("settings", {}), written)
+    return _Stacked(settings=settings, file={"path": str(path), "settings": written})
+
+
+def _stack_profile(run: Run, recorded: Layer, named: str | Path | None) -> _Stacked:
+    """A profile is read again each time, because it describes the site as it is now.
+
+    It holds commands, so a run that may be someone else's is not asked what it said, nor for another user's file.
+    """
+    path: str | None = recorded.get("files", {}).get("cluster", {}).get("path")
+    if recorded and not run.is_own():
+        recorded = {}
+        if path and not _is_own_profile(Path(path), run):
+            path = None
+    if named or not path:
+        return _stack(recorded, "cluster", named or default_profile())
+    return _stack(recorded, "cluster", path if Path(path).is_file() else None)
+
+
+def _is_own_profile(path: Path, run: Run) -> bool:
+    if path in shipped(CLUSTERS).values():
+        return True
+    came_with_the_run = path.resolve().is_relative_to(run.path)
+    return os.access(path, os.R_OK) and path.stat().st_uid == os.getuid() and not came_with_the_run
+
+
+def _override(settings: Layer, overrides: Mapping[str, Any]) -> Layer:
+    for dotted, value in overrides.items():
+        anchored = anchor(assign({}, dotted, value), Path.cwd())
+        for key in dotted.split("."):
+            anchored = anchored[key]
+        settings = assign(settings, dotted, anchored)
+    return settings
+
+
+def _shared_path(name: str, run: Run, recorded: Layer, request: PlanRequest) -> str | None:
+    """The run of this name as a path from the folder that holds `run`, which is how workers read it."""
+    if name == recorded.get("job", {}).get("share") and run.cache(name).is_dir():
+        return name
+    runs = run.path.parent
+    for shared in (Run(runs / name), named_run(name, request.cluster)):
+        if shared.exists or shared.path == run.path:
+            return os.path.relpath(shared.path, runs)
+    return None
+
+
+def _refuse_foreign_files(run: Run) -> None:
+    """A run's links to its results take the stages' names, and would displace whatever has such a name now."""
+    for name in PUBLIC_NAMES:
+        path = run.path / name
+        is_our_link = path.is_symlink() and path.resolve().is_relative_to(run.path / "results")
+        if os.path.lexists(path) and not is_our_link:
+            raise UserError(f"{run.path} is not a run, and a run there would replace its {name}; choose another --run")
+
+
+def _refuse_secrets(settings: Layer, recorded: Layer, file: str | None) -> None:
+    """A secret that the run's job already holds may stay: it is part of the keys of finished steps."""
+    already_recorded = list(find_secrets(recorded.get("job", {})))
+    for key, value in find_secrets(settings):
+        if (key, value) not in already_recorded:
+            place = f"{key} in {file}" if file else key
+            raise UserError(
+                f"{place} holds a secret, which would be written into the run; remove it, and export it in your "
+                "shell, which jobs inherit, or read it in a setup line such as `export HF_TOKEN=$(cat ~/.hf-token)`"
+            )
+
+
+def _without_profile_secrets(recorded: Layer) -> Layer:
+    """An older run's record, less the secrets that would otherwise go into new batch scripts."""
+    if not recorded:
+        return recorded
+    files = dict(recorded.get("files", {}))
+    if "settings" in files.get("cluster", {}):
+        files["cluster"] = files["cluster"] | {"settings": without_secrets(files["cluster"]["settings"], "cluster.")}
+    return recorded | {"cluster": without_secrets(recorded["cluster"], "cluster."), "files": files}
+
+
+def _refuse_unevaluated_training(job: Job, job_file: Layer) -> None:
+    """An earlier `eval --model` must not leave a whole training unevaluated without a word."""
+    models = job.eval.models if job.eval else []
+    if not models or "trained" in models or "epochs" in models:
+        return
+    in_file = (job_file.get("settings", {}).get("eval") or {}).get("models")
+    if in_file == models or in_file in models:
+        return
+    raise UserError(
+        f"an earlier command set this run to evaluate only {', '.join(models)}; "
+        "add --set eval.models=trained, or choose another --run"
+    )
