@@ -135,7 +135,11 @@ def doctor(*stages: str, **options: Any) -> dict[str, list[str]]:
     from s1hpc.launch.checks import FOR_DOCTOR
 
     pending = _pending(stages, options, None, [])
-    return {name: [problem for check in checks for problem in check(pending)] for name, checks in FOR_DOCTOR.items()}
+    problems: dict[str, list[str]] = {name: [] for name in FOR_DOCTOR}
+    for name, checks in FOR_DOCTOR.items():
+        for check in checks:
+            problems[name] += check(pending)
+    return problems
 
 
 def rehearse(
@@ -185,7 +189,9 @@ def logs(
     opened = _open(run)
 
     def under_way() -> bool:
-        steps = [each for each in watching.status(opened).steps if step in (each.name, each.stage)] if follow else []
+        if not follow:
+            return False
+        steps = [each for each in watching.status(opened).steps if step in (each.name, each.stage)]
         return any(each.state in ("queued", "running", "unknown") for each in steps)
 
     return read_logs(lambda: log_files(opened, step, shard, rank), under_way)
@@ -199,11 +205,13 @@ def cancel(run: RunPath) -> list[str]:
         raise WorkError(f"cannot tell what is queued ({found.error}); try again later")
     jobs = list(dict.fromkeys(job.id.partition("_")[0] for job in found.jobs if job.live and job.id))
     slurm.cancel(jobs)
-    if claimant and claimant["host"] != socket.gethostname():
-        raise UserError(f"process {claimant['pid']} on {claimant['host']} is working on the run; cancel it there")
+    ended = [f"job {job}" for job in jobs]
     if claimant:
+        if claimant["host"] != socket.gethostname():
+            raise UserError(f"process {claimant['pid']} on {claimant['host']} is working on the run; cancel it there")
         os.kill(claimant["pid"], signal.SIGTERM)
-    return [*(f"job {job}" for job in jobs), *([f"process {claimant['pid']}"] if claimant else [])]
+        ended.append(f"process {claimant['pid']}")
+    return ended
 
 
 def reset(run: RunPath, step: str) -> list[str]:
@@ -226,14 +234,17 @@ def report(
     from s1hpc.report.summary import summarise
 
     opened = [_open(run) for run in runs]
-    on_summary(summary := summarise(opened, paper))
+    summary = summarise(opened, paper)
+    on_summary(summary)
 
     from s1hpc.report.writing import write_files
 
     if out is not None or len(opened) > 1:
-        write_files(summary, folder := Path(out or opened[0].path.parent / "comparison"))
+        folder = Path(out or opened[0].path.parent / "comparison")
+        write_files(summary, folder)
         return summary, folder
-    write_files(summary, latest := opened[0].result_folder("report-latest"))
+    latest = opened[0].result_folder("report-latest")
+    write_files(summary, latest)
     opened[0].publish("report", latest)
     return summary, opened[0].path / "report"
 

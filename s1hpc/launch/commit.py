@@ -13,8 +13,10 @@ from s1hpc.launch import slurm
 from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.revisions import pin_for_work
 from s1hpc.plan.plan import Plan, protecting
+from s1hpc.plan.request import job_record
 from s1hpc.store.files import replacing
 from s1hpc.store.fingerprints import fingerprint
+from s1hpc.store.run import Run
 
 PACKAGES = ("torch", "transformers", "vllm", "math-verify", "submitit")
 
@@ -24,6 +26,8 @@ def commit(pending: PendingWork) -> None:
     plan, run = pending.plan, pending.plan.run
     if plan.recorded.get("format") == 1:
         _upgrade(pending)
+    if plan.job.share:
+        _upgrade_shared_cache(Run(run.path.parent / plan.job.share))
     pin_for_work(plan, pending.steps)
     slurm.cancel(pending.obsolete)
     for result in run.results(plan.steps).values():
@@ -51,6 +55,14 @@ def _upgrade(pending: PendingWork) -> None:
             "or `s1hpc cancel`, after which they resume here"
         )
     upgrade_files(plan.run, plan.recorded)
+
+
+def _upgrade_shared_cache(shared: Run) -> None:
+    record = job_record(shared)
+    if record.get("format") == 1:
+        from s1hpc.plan.migration import link_caches
+
+        link_caches(shared, record)
 
 
 def _copy_protected_benchmarks(plan: Plan) -> Plan:

@@ -61,21 +61,24 @@ class Capacity:
 
     @property
     def offloads(self) -> bool:
-        return not self.fits_gpus if self.settings.offload == "auto" else self.settings.offload
+        if self.settings.offload == "auto":
+            return not self.fits_gpus
+        return self.settings.offload
 
     @property
     def offloaded_gb(self) -> float:
         """Host memory that each node gives to the model."""
+        if not self.offloads:
+            return 0
         share = self.gpus_per_node / self.memory(offload=True).shards
-        return self.offloads * HOST_BYTES_PER_OFFLOADED_PARAMETER * self.shape.parameters * share / GIB
+        return HOST_BYTES_PER_OFFLOADED_PARAMETER * self.shape.parameters * share / GIB
 
     def check(self, host_gb: int) -> None:
         fits = self.memory(self.offloads).fits(self.longest_share)
         if fits and self.offloaded_gb <= host_gb:
             return
-        larger = (replace(self, nodes=nodes) for nodes in range(self.nodes + 1, MOST_NODES + 1))
-        enough = next((f"use --nodes {other.nodes}" for other in larger if other.fits_gpus), None)
-        fix = enough or "use more GPUs a node, or a lower train.max_length"
+        enough_nodes = self._enough_nodes()
+        fix = f"use --nodes {enough_nodes}" if enough_nodes else "use more GPUs a node, or a lower train.max_length"
         if fits:
             more_host_memory = f"--set train.resources.memory_gb={math.ceil(self.offloaded_gb)}"
             if self.settings.offload is True:
@@ -85,6 +88,12 @@ class Capacity:
             f"training {self.shape.parameters / 1e9:.1f}B parameters does not fit {self.nodes} x {self.gpus_per_node} "
             f"GPUs of {self.gpu.memory_gb:g} GB; {fix}"
         )
+
+    def _enough_nodes(self) -> int | None:
+        for nodes in range(self.nodes + 1, MOST_NODES + 1):
+            if replace(self, nodes=nodes).fits_gpus:
+                return nodes
+        return None
 
     def gpu_seconds_per_sample(self, flops_per_second: float) -> float:
         seconds = flops(self.shape, TYPICAL_TOKENS) / flops_per_second
@@ -96,36 +105,42 @@ class Capacity:
         return seconds
 
     def estimate(self, rows: int | None, exports: int, flops_per_second: float) -> dict[str, float]:
-        memory, settings = self.memory(self.offloads), self.settings
-        share = math.ceil(settings.batch_size * TYPICAL_TOKENS / (self.nodes * self.gpus_per_node))
-        tokens = max(self.longest_share, min(share, memory.pass_tokens()))
-        accumulating = tokens < share
-        peak_bytes = memory.peak_bytes(tokens, memory.least_recomputed(tokens, accumulating), accumulating)
+        """`gpu_hours` is left out where the number of samples is unknown."""
+        settings = self.settings
         samples = min(settings.epochs * (rows or math.inf), settings.batch_size * (settings.max_steps or math.inf))
         gpu_hours = samples * self.gpu_seconds_per_sample(flops_per_second) / 3600
-        # Any job may be warned and save one checkpoint. In a job long enough to save by the clock, that stays until the
-        # next is whole.
-        twice = 60 * gpu_hours / (self.nodes * self.gpus_per_node) > settings.checkpoint_minutes
+        minutes = 60 * gpu_hours / (self.nodes * self.gpus_per_node)
+        estimate = {"gpu_memory_gb": self._peak_gpu_bytes() / GIB, "disk_gb": self._disk_bytes(exports, minutes) / 1e9}
+        if math.isfinite(gpu_hours):
+            estimate["gpu_hours"] = gpu_hours
+        return estimate
+
+    def _peak_gpu_bytes(self) -> float:
+        memory = self.memory(self.offloads)
+        step_tokens = math.ceil(self.settings.batch_size * TYPICAL_TOKENS / (self.nodes * self.gpus_per_node))
+        pass_tokens = max(self.longest_share, min(step_tokens, memory.pass_tokens()))
+        accumulating = pass_tokens < step_tokens
+        return memory.peak_bytes(pass_tokens, memory.least_recomputed(pass_tokens, accumulating), accumulating)
+
+    def _disk_bytes(self, exports: int, minutes: float) -> float:
+        """Any job may be warned and save a checkpoint. One that saves by the clock keeps it until the next is whole."""
         kept = CHECKPOINT_BYTES_PER_PARAMETER + EXPORT_BYTES_PER_PARAMETER * (exports - 1)
-        being_written = CHECKPOINT_BYTES_PER_PARAMETER if twice else EXPORT_BYTES_PER_PARAMETER
-        disk_bytes = (kept + being_written) * self.shape.parameters
-        estimate = {"gpu_memory_gb": peak_bytes / GIB, "disk_gb": disk_bytes / 1e9}
-        return estimate | {"gpu_hours": gpu_hours} if math.isfinite(gpu_hours) else estimate
+        being_written = EXPORT_BYTES_PER_PARAMETER
+        if minutes > self.settings.checkpoint_minutes:
+            being_written = CHECKPOINT_BYTES_PER_PARAMETER
+        return (kept + being_written) * self.shape.parameters
 
 
 def fewest_gpus(shape: Shape, settings: Train, gpu: GpuNodes) -> int:
     """The GPUs of each node that hold the job without offloading, or else all of them."""
     group = 1 if settings.group_size == "auto" else settings.group_size
-    counts = (count for count in range(group, gpu.per_node, group) if gpu.per_node % count == 0)
-    nodes = settings.resources.nodes
-    return next(
-        (
-            count
-            for count in counts
-            if Capacity(shape=shape, settings=settings, gpu=gpu, nodes=nodes, gpus_per_node=count).fits_gpus
-        ),
-        gpu.per_node,
-    )
+    for count in range(group, gpu.per_node, group):
+        capacity = Capacity(
+            shape=shape, settings=settings, gpu=gpu, nodes=settings.resources.nodes, gpus_per_node=count
+        )
+        if gpu.per_node % count == 0 and capacity.fits_gpus:
+            return count
+    return gpu.per_node
 
 
 def engine_gb(shape: Shape, dtype: str, cached_tokens: int) -> float:

@@ -15,7 +15,9 @@ class Machine:
         if not need.gpus:
             return [()] * self.cores
         size = min(need.gpus, len(self.gpus))
-        return [self.gpus[start : start + size] for start in range(0, len(self.gpus) - size + 1, size or 1)]
+        if size == 0:  # A machine without GPUs does the step on its CPUs, one shard at a time.
+            return [()]
+        return [self.gpus[start : start + size] for start in range(0, len(self.gpus) - size + 1, size)]
 
 
 ONE_PROCESS = Machine()

@@ -58,6 +58,12 @@ def upgrade_files(run: Run, record: Record) -> None:
             if result.done and result.step.role == Role.TRAIN:
                 for export in filter(weight_files, result.folder.glob("*/")):
                     note_export(export)
+    link_caches(run, record)
+
+
+def link_caches(run: Run, record: Record) -> None:
+    """Give each folder of the generation cache its new name too."""
+    for earlier in _records(run, record):
         with suppress(UserError):
             for decoding in _decodings(run, earlier):
                 _link_cache(run, earlier, decoding)
@@ -192,7 +198,7 @@ def _link_cache(run: Run, record: Record, decoding: _Decoding) -> None:
                 arguments=settings.engine_arguments,
                 sampling=sampling,
             )
-            with suppress(FileExistsError):
+            with suppress(OSError):  # It is there already, or the cache is another user's.
                 new_folder.symlink_to(old_folder.name)
 
 

@@ -104,7 +104,7 @@ def _clear(scratch: Run, keep: Path | None) -> None:
 
 def _real_run_findings(plan: Plan) -> list[Finding]:
     """What a miniature would not notice, because it is small: too little disk, or no vLLM for a large model."""
-    done = {name for name, result in plan.run.results(plan.steps).items() if result.done}
+    done = {name for name, result in plan.run.results(plan.steps).items() if result.finished}
     pending = _pending(plan, [step for step in plan.steps if step.stage in plan.stages and step.name not in done])
     findings = [_failure(checklist.DISK, problem) for problem in checks.disk(pending)]
     if not findings:

@@ -45,7 +45,9 @@ class Attempt:
 
     @property
     def gpu_hours(self) -> float:
-        return 0.0 if self.rank else self.gpus * (self.updated - self.started) / 3600
+        if self.rank:  # The first rank counts for all.
+            return 0.0
+        return self.gpus * (self.updated - self.started) / 3600
 
     def file_in(self, folder: Path) -> Path:
         return folder / f"{self.shard}.{self.rank}.{self.started}.json"

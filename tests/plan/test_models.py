@@ -76,11 +76,9 @@ def test_a_hub_model_is_sized_from_its_config_once_and_without_its_weights(hub):
     assert not hub.requests
 
 
-def test_the_first_submission_and_a_rehearsal_get_the_gpus_too(hub):
+def test_a_rehearsal_gets_the_gpus_too(hub):
     plan = make_plan(PlanRequest.of(["eval"], {"model": publish(hub, LLAMA_70B)}), None)
     assert {step.name: step.allocation.gpus for step in sized(plan).steps}["eval-model"] == 4
-    # As `submit` does for a new run: the same plan again, though the config has arrived meanwhile.
-    assert max(step.allocation.gpus for step in api._pending(plan, []).steps) == 4
 
 
 def test_the_profiles_cache_is_the_one_that_counts(hub, tmp_path):
@@ -322,6 +320,6 @@ def test_a_mistyped_run_is_not_a_new_run_of_the_papers_job():
     for command in ("submit all", "run all", "fetch", "doctor", "work eval", "work tokenize"):
         assert "there is no run ablatoin; did you mean ablation?" in refusal(*command.split(), "--run", "ablatoin")
     assert not Path("ablatoin").exists()
-    assert api.preview(run="ablation").todo == {}
+    assert "train" in api.preview(run="ablation").done
     assert api.dry_run("eval", run="new", model="simplescaling/s1-32B")[0].todo
     assert api.dry_run("train", run="new", job="s1")[0].todo

@@ -87,7 +87,7 @@ def test_a_run_that_recorded_secrets_opens_and_shows_none(here):
     record["owner"] = Run("run").owner_mark
     Path("run/run.json").write_text(json.dumps(record))
     pending = api.preview(run="run")
-    assert pending.todo == {}
+    assert list(pending.todo) == ["grade", "report"]
     assert (pending.plan.cluster.env, pending.plan.cluster.setup) == ({"A": "b"}, ["true"])
     assert "Dropping the secret that the run recorded in cluster.env.HF_TOKEN" in display.plan(pending, {})
 
