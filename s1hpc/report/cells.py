@@ -1,28 +1,54 @@
 """A cell of the scaling table: the answers of one model to one benchmark at one setting."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from s1hpc.data.rows import Problem
 from s1hpc.report import statistics
-from s1hpc.report.reading import Snapshot
+from s1hpc.report.reading import ModelResults, Snapshot
+from s1hpc.settings.evaluate import Budget
 from s1hpc.store.transcripts import Grade
 
 COLUMNS = (
-    *("run", "model", "benchmark", "setting", "n", "accuracy", "ci_low", "ci_high", "mean_thinking_tokens"),
-    *("budget", "mean_answer_tokens", "thinking_cut", "answer_cut", "unanswered", "undecided"),
-    *("problems", "samples", "answers", "complete"),
+    "run",
+    "model",
+    "benchmark",
+    "setting",
+    "n",
+    "accuracy",
+    "ci_low",
+    "ci_high",
+    "mean_thinking_tokens",
+    "budget",
+    "mean_answer_tokens",
+    "thinking_cut",
+    "answer_cut",
+    "unanswered",
+    "undecided",
+    "problems",
+    "samples",
+    "answers",
+    "complete",
 )
+NO_WAIT = "wait0"
+"""The setting in which the model thinks until it stops: what each number of Waits is compared with."""
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
-    """A graded reply without its text."""
+class SettingKind(Enum):
+    PLAIN = auto()
+    CAP = auto()
+    WAIT = auto()
+    MINIMUM = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GradedReply:
+    """A reply and its grade, without the text."""
 
     problem: Problem
     grade: Grade
@@ -40,30 +66,51 @@ class Answer:
         return self.thinking_tokens + self.answer_tokens
 
 
-@dataclass(frozen=True, eq=False)
+class CurveKey(NamedTuple):
+    """A curve is one model's cells on one benchmark."""
+
+    run: str
+    model: str
+    benchmark: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Cell:
     run: str
     model: str
     benchmark: str
-    setting: str
+    budget: Budget
     problems: int
     """How many it has when it is complete, each with `samples` answers."""
     samples: int
-    floor: int
-    cap: int | None
-    answers: list[Answer] = field(default_factory=list, repr=False)
+    answers: list[GradedReply] = field(default_factory=list, repr=False)
 
     @property
-    def kind(self) -> str:
-        """`plain`, `cap`, `wait` or `min`."""
-        return re.split(r"\d", self.setting)[0]
+    def setting(self) -> str:
+        return self.budget.name
+
+    @property
+    def curve(self) -> CurveKey:
+        return CurveKey(self.run, self.model, self.benchmark)
+
+    @property
+    def kind(self) -> SettingKind:
+        if not self.budget.forced:
+            return SettingKind.PLAIN
+        if self.budget.minimum > 0:
+            return SettingKind.MINIMUM
+        # No Wait under `max_thinking` has the same limits as a cap of that size, so only its name tells them apart.
+        if self.budget.waits > 0 or self.setting == NO_WAIT:
+            return SettingKind.WAIT
+        return SettingKind.CAP
 
     @property
     def complete(self) -> bool:
         return len(self.answers) == self.problems * self.samples
 
     @cached_property
-    def by_problem(self) -> dict[Problem, list[Answer]]:
+    def by_problem(self) -> dict[Problem, list[GradedReply]]:
+        """Each problem's answers, in the order of their samples."""
         grouped = defaultdict(list)
         for answer in sorted(self.answers, key=lambda answer: (answer.grade.problem, answer.grade.sample)):
             grouped[answer.problem].append(answer)
@@ -71,75 +118,119 @@ class Cell:
 
     @cached_property
     def scores(self) -> dict[Problem, float]:
-        return {problem: sum(a.correct for a in found) / len(found) for problem, found in self.by_problem.items()}
+        """The share of each problem's samples that are right."""
+        return {problem: count_correct(answers) / len(answers) for problem, answers in self.by_problem.items()}
 
     @cached_property
-    def accuracy(self) -> statistics.Estimate:
+    def accuracy(self) -> statistics.Measurement:
         return statistics.accuracy(list(self.scores.values()), len(self.answers))
 
     @cached_property
     def thinking_tokens(self) -> float:
-        return self.mean(lambda answer: answer.thinking_tokens)
+        """The mean over its answers."""
+        return fmean([answer.thinking_tokens for answer in self.answers])
 
-    def mean(self, measure: Callable[[Answer], float]) -> float:
-        return fmean([measure(answer) for answer in self.answers])
+    @cached_property
+    def total_tokens(self) -> float:
+        """The mean of thinking and answer together."""
+        return fmean([answer.tokens for answer in self.answers])
 
     @cached_property
     def row(self) -> dict[str, Any]:
         """Its line of `scaling.csv`. Shares are in percent, and what has not been measured is `None`."""
-        row = {name: getattr(self, name) for name in ("run", "model", "benchmark", "setting", "problems", "samples")}
-        row |= {"n": len(self.scores), "budget": self.cap, "answers": len(self.answers), "complete": self.complete}
+        row: dict[str, Any] = dict.fromkeys(COLUMNS)
+        row.update(
+            run=self.run,
+            model=self.model,
+            benchmark=self.benchmark,
+            setting=self.setting,
+            n=len(self.scores),
+            budget=self.budget.cap,
+            problems=self.problems,
+            samples=self.samples,
+            answers=len(self.answers),
+            complete=self.complete,
+        )
         if self.answers:
-            row |= {
-                "accuracy": self.accuracy.value,
-                "ci_low": self.accuracy.low,
-                "ci_high": self.accuracy.high,
-                "mean_thinking_tokens": self.thinking_tokens,
-                "mean_answer_tokens": self.mean(lambda answer: answer.answer_tokens),
-                "thinking_cut": 100 * self.mean(lambda answer: answer.thinking_cut),
-                "answer_cut": 100 * self.mean(lambda answer: answer.answer_cut),
-                "unanswered": 100 * self.mean(lambda answer: answer.grade.extracted is None),
-                "undecided": 100 * self.mean(lambda answer: answer.grade.verdict == "undecided"),
-            }
-        return {name: row.get(name) for name in COLUMNS}
+            row.update(
+                accuracy=self.accuracy.value,
+                ci_low=self.accuracy.low,
+                ci_high=self.accuracy.high,
+                mean_thinking_tokens=self.thinking_tokens,
+                mean_answer_tokens=fmean([answer.answer_tokens for answer in self.answers]),
+                thinking_cut=self._percent(lambda answer: answer.thinking_cut),
+                answer_cut=self._percent(lambda answer: answer.answer_cut),
+                unanswered=self._percent(lambda answer: answer.grade.extracted is None),
+                undecided=self._percent(lambda answer: answer.grade.verdict == "undecided"),
+            )
+        return row
+
+    def _percent(self, condition: Callable[[GradedReply], bool]) -> float:
+        matching = list(filter(condition, self.answers))
+        return 100 * (len(matching) / len(self.answers))
 
 
 @dataclass
-class Tokens:
+class TokenCounts:
     decoded: int = 0
     separate: int = 0
     """What decoding each setting from scratch would have taken."""
 
 
-def read_cells(snapshot: Snapshot) -> tuple[list[Cell], Tokens]:
+def count_correct(answers: Iterable[GradedReply]) -> int:
+    return sum(1 for answer in answers if answer.correct)
+
+
+def read_cells(snapshot: Snapshot) -> tuple[list[Cell], TokenCounts]:
     """Every cell that the run's settings call for, with the answers that exist."""
-    cells, tokens = {}, Tokens()
+    all_cells: list[Cell] = []
+    tokens = TokenCounts()
     for model in snapshot.models:
-        for benchmark, problems in snapshot.benchmarks.items():
-            for name in model.settings:
-                budget, size = snapshot.evaluation.budget(name), (len(problems), snapshot.evaluation.samples)
-                key = model.label, benchmark, name
-                cells[key] = Cell(snapshot.name, *key, *size, budget.minimum, budget.cap)
+        cells = _empty_cells(snapshot, model)
         for transcript, grades in snapshot.graded(model):
-            problem = snapshot.benchmarks[transcript.benchmark][transcript.problem]
+            problem = snapshot.problem_of(transcript)
             tokens.decoded += transcript.decoded_tokens
             for reply in transcript.replies:
-                cuts = reply.ended_by == "cap", reply.answer_ended_by == "cap"
-                answer = Answer(problem, grades[reply.setting], reply.thinking_tokens, reply.answer_tokens, *cuts)
-                cells[model.label, transcript.benchmark, reply.setting].answers.append(answer)
+                answer = GradedReply(
+                    problem=problem,
+                    grade=grades[reply.setting],
+                    thinking_tokens=reply.thinking_tokens,
+                    answer_tokens=reply.answer_tokens,
+                    thinking_cut=reply.ended_by == "cap",
+                    answer_cut=reply.answer_ended_by == "cap",
+                )
+                cells[transcript.benchmark, reply.setting].answers.append(answer)
                 tokens.separate += answer.tokens
-    return list(cells.values()), tokens
+        all_cells += cells.values()
+    return all_cells, tokens
 
 
-def curves(cells: Iterable[Cell]) -> dict[tuple[str, str, str], list[Cell]]:
+def _empty_cells(snapshot: Snapshot, model: ModelResults) -> dict[tuple[str, str], Cell]:
+    """A model's cells, by benchmark and setting."""
+    cells = {}
+    for benchmark, problems in snapshot.benchmarks.items():
+        for setting in model.settings:
+            cells[benchmark, setting] = Cell(
+                run=snapshot.name,
+                model=model.label,
+                benchmark=benchmark,
+                budget=snapshot.eval_settings.budget(setting),
+                problems=len(problems),
+                samples=snapshot.eval_settings.samples,
+            )
+    return cells
+
+
+def curves(cells: Iterable[Cell]) -> dict[CurveKey, list[Cell]]:
     """The cells that have answers, by run, model and benchmark."""
     grouped = defaultdict(list)
     for cell in cells:
         if cell.answers:
-            grouped[cell.run, cell.model, cell.benchmark].append(cell)
+            grouped[cell.curve].append(cell)
     return dict(grouped)
 
 
-def forced(curve: Iterable[Cell]) -> list[Cell]:
-    """The settings of budget forcing proper, caps and Waits, from least thinking to most."""
-    return sorted((cell for cell in curve if cell.kind in ("cap", "wait")), key=lambda cell: cell.thinking_tokens)
+def caps_and_waits(curve: Iterable[Cell]) -> list[Cell]:
+    """The cells of budget forcing proper, from least thinking to most."""
+    cells = [cell for cell in curve if cell.kind in (SettingKind.CAP, SettingKind.WAIT)]
+    return sorted(cells, key=lambda cell: cell.thinking_tokens)

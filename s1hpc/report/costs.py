@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from s1hpc.report.cells import Tokens
+from s1hpc.report.cells import TokenCounts
 from s1hpc.report.reading import Snapshot
-from s1hpc.store.steps import STAGES
+from s1hpc.store.run import Run
+from s1hpc.store.steps import Role, Step
+
+GPU_STAGES = ("curate", "train", "eval")
 
 
-@dataclass(frozen=True)
-class Cost:
+@dataclass(frozen=True, kw_only=True)
+class RunCost:
     run: str
     gpu_hours: dict[str, float]
     """By stage: every attempt at the run's present steps, failed ones too."""
@@ -16,28 +19,47 @@ class Cost:
     """Attempts under settings that the run no longer has."""
     gpu_dollars: float | None
     api_dollars: float
-    tokens: Tokens
+    tokens: TokenCounts
 
 
-def cost(snapshot: Snapshot, tokens: Tokens) -> Cost:
-    hours = dict.fromkeys(STAGES[:-1], 0.0)
+def cost(snapshot: Snapshot, tokens: TokenCounts) -> RunCost:
+    hours = dict.fromkeys(GPU_STAGES, 0.0)
     for step in snapshot.steps:
-        if step.stage in hours:
-            hours[step.stage] += sum(attempt.gpu_hours for attempt in snapshot.run.attempts(step))
-    earlier = _earlier_gpu_hours(snapshot)
+        if step.stage in GPU_STAGES:
+            hours[step.stage] += _gpu_hours(snapshot.run, step)
+    earlier_hours = _earlier_gpu_hours(snapshot)
+
+    gpu_dollars = None
     price = snapshot.record["cluster"]["gpu"]["dollars_per_hour"]
+    if price is not None:
+        gpu_dollars = price * (sum(hours.values()) + earlier_hours)
+
     # Each file holds the whole run's spending up to its own step.
-    spent = [snapshot.json("select", "funnel.json"), snapshot.json("grade", "cost.json")]
-    api_dollars = max((record["dollars"] for record in spent if record), default=0.0)
-    gpu_dollars = None if price is None else price * (sum(hours.values()) + earlier)
-    return Cost(snapshot.name, hours, earlier, gpu_dollars, api_dollars, tokens)
+    records = [snapshot.json(Role.SELECT, "funnel.json"), snapshot.json(Role.GRADE, "cost.json")]
+    api_dollars = max((record["dollars"] for record in records if record), default=0.0)
+    return RunCost(
+        run=snapshot.name,
+        gpu_hours=hours,
+        earlier_gpu_hours=earlier_hours,
+        gpu_dollars=gpu_dollars,
+        api_dollars=api_dollars,
+        tokens=tokens,
+    )
+
+
+def _gpu_hours(run: Run, step: Step) -> float:
+    return sum(attempt.gpu_hours for attempt in run.attempts(step))
 
 
 def _earlier_gpu_hours(snapshot: Snapshot) -> float:
+    """Those of every folder of attempts, named `STEP-KEY`, that belongs to none of the present steps."""
+    if not snapshot.steps:
+        return 0.0
+    any_step = snapshot.steps[0]
     present = {snapshot.run.attempts_folder(step) for step in snapshot.steps}
     hours = 0.0
-    for folder in {folder for one in present for folder in one.parent.glob("*-*")} - present:
-        name, _, key = folder.name.rpartition("-")
-        step = replace(snapshot.steps[0], name=name, key=key)
-        hours += sum(attempt.gpu_hours for attempt in snapshot.run.attempts(step))
+    for folder in sorted(snapshot.run.attempts_folder(any_step).parent.glob("*-*")):
+        if folder not in present:
+            name, _, key = folder.name.rpartition("-")
+            hours += _gpu_hours(snapshot.run, replace(any_step, name=name, key=key))
     return hours

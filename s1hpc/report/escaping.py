@@ -27,12 +27,20 @@ FORMULA_START = re.compile(r"\s*[=+@-]")
 SIGNED_MATHS = re.compile(r"[+-][A-Za-z0-9 \\{}()^_.,/*+%-]*")
 """It lacks the characters with which a spreadsheet names another program, file or sheet."""
 CALL = re.compile(r"[A-Za-z][\d._]* *\(")
+INVISIBLE_CATEGORIES = ("Cc", "Cf", "Zl", "Zp")
+"""Unicode's control and format characters, and its line and paragraph separators."""
+CSV_DECIMALS = 6
 
 
 def visible(text: str) -> str:
     """One line, in which control characters, and so terminal escapes, are spelled out."""
-    hidden = ("Cc", "Cf", "Zl", "Zp")
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in text)
+    return "".join(map(_visible_character, text))
+
+
+def _visible_character(character: str) -> str:
+    if unicodedata.category(character) in INVISIBLE_CATEGORIES:
+        return character.encode("unicode_escape").decode()
+    return character
 
 
 def markdown_text(text: str) -> str:
@@ -45,15 +53,24 @@ def latex_text(text: str) -> str:
 
 def csv_text(text: str) -> str:
     """An apostrophe goes before a formula, unless it is a signed number or expression that calls nothing."""
-    harmless = not FORMULA_START.match(text) or (SIGNED_MATHS.fullmatch(text) and not CALL.search(text))
-    return text if harmless else f"'{text}"
+    if not FORMULA_START.match(text):
+        return text
+    if SIGNED_MATHS.fullmatch(text) and not CALL.search(text):
+        return text
+    return f"'{text}"
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    def cell(value: object) -> object:
-        return csv_text(value) if isinstance(value, str) else round(value, 6) if isinstance(value, float) else value
-
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        writer.writerows([cell(row[name]) for name in columns] for row in rows)
+        for row in rows:
+            writer.writerow([_csv_value(row[name]) for name in columns])
+
+
+def _csv_value(value: object) -> object:
+    if isinstance(value, str):
+        return csv_text(value)
+    if isinstance(value, float):
+        return round(value, CSV_DECIMALS)
+    return value

@@ -38,11 +38,14 @@ THINKING_TOKENS = {
 
 def published(paper: str, model: str, benchmark: str, setting: str) -> float | None:
     """The paper's counterpart of a cell."""
-    if (model, setting) == ("base", "plain"):
+    if model != "base":
+        return ACCURACY[paper].get(benchmark, {}).get(setting)
+    if setting == "plain":
         return BASE.get(benchmark)
-    return None if model == "base" else ACCURACY[paper].get(benchmark, {}).get(setting)
+    return None
 
 
 def published_curve(paper: str, benchmark: str) -> list[tuple[int, float]]:
+    """The mean thinking tokens and accuracy of each setting for which the paper gives both."""
     lengths = THINKING_TOKENS.get(paper, {}).get(benchmark, {})
     return [(tokens, ACCURACY[paper][benchmark][setting]) for setting, tokens in lengths.items()]

@@ -1,26 +1,39 @@
 """The figures of curation and training."""
 
+from typing import Any
+
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from s1hpc.report.drawing import COLOURS, PALE, add_legend, make_panels
 from s1hpc.report.escaping import visible
+from s1hpc.report.plot_style import COLOURS, FIGURE_INCHES, PALE, add_legend, colour_of, make_panels
 from s1hpc.report.summary import Report
+from s1hpc.store.steps import Role
+
+TRAINING_METRICS = {"Loss": "loss", "Gradient norm": "grad_norm", "Learning rate": "learning_rate"}
+FEW_STEPS = 30
+"""A training of fewer optimiser steps gets a dot for each."""
+DRAW_COLOURS = {"candidates": PALE, "selected": COLOURS[0]}
+BAR_OFFSETS = {"candidates": -0.2, "selected": 0.2}
+MOST_DOMAINS = 10
+MOST_DOMAIN_CHARACTERS = 24
 
 
 def training(report: Report) -> Figure | None:
-    if not (runs := [run for run in report.runs if run.training]):
+    runs = [run for run in report.runs if run.training_metrics]
+    if not runs:
         return None
-    measures = {"Loss": "loss", "Gradient norm": "grad_norm", "Learning rate": "learning_rate"}
-    figure, panels = make_panels(measures, "Step", height=2.7)
+    figure, panels = make_panels(TRAINING_METRICS, "Step", height=2.7)
     legend = {}
     for index, run in enumerate(runs):
-        steps = [row["step"] for row in run.training]
-        colour, marker = COLOURS[index % len(COLOURS)], "." if len(steps) < 30 else ""
-        for title, key in measures.items():
-            values = [row[key] for row in run.training]
-            [legend[visible(run.name)]] = panels[title].plot(steps, values, color=colour, marker=marker, linewidth=1.2)
+        steps = [row["step"] for row in run.training_metrics]
+        marker = "." if len(steps) < FEW_STEPS else ""
+        for title, key in TRAINING_METRICS.items():
+            values = [row[key] for row in run.training_metrics]
+            [line] = panels[title].plot(steps, values, color=colour_of(index), marker=marker, linewidth=1.2)
+            legend[visible(run.name)] = line
     for axes in panels.values():
         axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -32,40 +45,84 @@ def training(report: Report) -> Figure | None:
 
 def curation(report: Report) -> Figure | None:
     """A row for each curated run: what became of the pool, and the domains and lengths before and after the draw."""
-    if not (funnels := {run.name: funnel for run in report.runs if (funnel := run.json("select", "funnel.json"))}):
+    funnels = {}
+    for run in report.runs:
+        funnel = run.json(Role.SELECT, "funnel.json")
+        if funnel:
+            funnels[run.name] = funnel
+    if not funnels:
         return None
-    parts = (-0.2, "candidates", PALE), (0.2, "selected", COLOURS[0])
-    figure = Figure(figsize=(10.8, 3.3 * len(funnels)), layout="constrained")
-    for row, (name, funnel) in zip(figure.subplots(len(funnels), 3, squeeze=False), funnels.items(), strict=True):
-        stages, domains, lengths = row
-        left = {"pool": funnel["pool"]}
-        for reason, count in funnel["dropped"].items():
-            if count:
-                left[f"less {count:,} {reason.replace('_', ' ')}"] = min(left.values()) - count
-        bars = stages.barh(list(left), list(left.values()), color=[*[PALE] * (len(left) - 1), COLOURS[0]])
-        stages.bar_label(bars, fmt="{:,.0f}", padding=3)
-        stages.set(title="Rows left" + f", {visible(name)}" * (len(funnels) > 1), xticks=[], xmargin=0.2)
-        stages.spines["bottom"].set_visible(False)
-
-        top = sorted(funnel["domains"].items(), key=lambda item: -item[1]["candidates"])[:10]
-        edges = funnel["lengths"]["edges"]
-        for offset, part, colour in parts:
-            total = sum(counts[part] for counts in funnel["domains"].values()) or 1
-            shares = [100 * counts[part] / total for _, counts in top]
-            domains.barh([place + offset for place in range(len(top))], shares, height=0.4, color=colour)
-            if len(edges) > 1:
-                shares = [100 * count / total for count in funnel["lengths"][part]]
-                lengths.stairs(shares, edges, color=colour, fill=part == "candidates", linewidth=1.6)
-        domains.set_yticks(range(len(top)), [_short(domain or "none") for domain, _ in top])
-        some = f"{len(top)} largest of {len(funnel['domains'])} domains"
-        domains.set(title=some if len(top) < len(funnel["domains"]) else "Domains", xlabel="Share of rows (%)")
-        lengths.set(title="Lengths", xlabel="Thinking tokens", ylabel="Share of rows (%)")
-        for axes in (stages, domains):
-            axes.invert_yaxis()
-            axes.grid(False, axis="y")
-    add_legend(figure, {part: Line2D([], [], color=colour, linewidth=6) for _, part, colour in parts})
+    figure = Figure(figsize=(FIGURE_INCHES[3], 3.3 * len(funnels)), layout="constrained")
+    rows = figure.subplots(len(funnels), 3, squeeze=False)
+    for index, (name, funnel) in enumerate(funnels.items()):
+        left, middle, right = rows[index]
+        title = "Rows left"
+        if len(funnels) > 1:
+            title += f", {visible(name)}"
+        _draw_rows_left(left, funnel, title)
+        _draw_domains(middle, funnel)
+        _draw_lengths(right, funnel)
+    add_legend(figure, {part: Line2D([], [], color=colour, linewidth=6) for part, colour in DRAW_COLOURS.items()})
     return figure
 
 
-def _short(text: str) -> str:
-    return visible(text if len(text) <= 24 else f"{text[:23]}…")
+def _draw_rows_left(axes: Axes, funnel: dict[str, Any], title: str) -> None:
+    remaining = funnel["pool"]
+    labels = ["pool"]
+    counts = [remaining]
+    for reason, dropped in funnel["dropped"].items():
+        if dropped:
+            remaining -= dropped
+            labels.append(f"less {dropped:,} {reason.replace('_', ' ')}")
+            counts.append(remaining)
+    colours = [PALE] * len(counts)
+    colours[-1] = DRAW_COLOURS["selected"]
+    bars = axes.barh(labels, counts, color=colours)
+    axes.bar_label(bars, fmt="{:,.0f}", padding=3)
+    axes.set(title=title, xticks=[], xmargin=0.2)
+    axes.spines["bottom"].set_visible(False)
+    _read_downwards(axes)
+
+
+def _draw_domains(axes: Axes, funnel: dict[str, Any]) -> None:
+    domains = funnel["domains"]
+    largest = sorted(domains, key=lambda name: domains[name]["candidates"], reverse=True)[:MOST_DOMAINS]
+    for part, colour in DRAW_COLOURS.items():
+        places = [place + BAR_OFFSETS[part] for place in range(len(largest))]
+        shares = [_percent_of_rows(domains[name][part], funnel, part) for name in largest]
+        axes.barh(places, shares, height=0.4, color=colour)
+    axes.set_yticks(range(len(largest)), list(map(_domain_label, largest)))
+    title = "Domains"
+    if len(largest) < len(domains):
+        title = f"{len(largest)} largest of {len(domains)} domains"
+    axes.set(title=title, xlabel="Share of rows (%)")
+    _read_downwards(axes)
+
+
+def _draw_lengths(axes: Axes, funnel: dict[str, Any]) -> None:
+    edges = funnel["lengths"]["edges"]
+    if len(edges) > 1:
+        for part, colour in DRAW_COLOURS.items():
+            shares = [_percent_of_rows(count, funnel, part) for count in funnel["lengths"][part]]
+            axes.stairs(shares, edges, color=colour, fill=part == "candidates", linewidth=1.6)
+    axes.set(title="Lengths", xlabel="Thinking tokens", ylabel="Share of rows (%)")
+
+
+def _percent_of_rows(count: int, funnel: dict[str, Any], part: str) -> float:
+    """As a share of all the candidates, or of all the selected rows."""
+    total: int = sum(counts[part] for counts in funnel["domains"].values())
+    return 100 * count / max(total, 1)
+
+
+def _read_downwards(axes: Axes) -> None:
+    """For horizontal bars: the first at the top, and no grid lines along them."""
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+
+
+def _domain_label(domain: str) -> str:
+    if not domain:
+        return "none"
+    if len(domain) > MOST_DOMAIN_CHARACTERS:
+        domain = domain[: MOST_DOMAIN_CHARACTERS - 1] + "…"
+    return visible(domain)

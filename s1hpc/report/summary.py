@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from s1hpc.report import analysis, sweeps
-from s1hpc.report.cells import Cell, read_cells
-from s1hpc.report.costs import Cost, cost
+from s1hpc.report.cells import Cell, CurveKey, read_cells
+from s1hpc.report.costs import RunCost, cost
 from s1hpc.report.reading import Snapshot
 from s1hpc.settings.report import Report as ReportSettings
 from s1hpc.store.run import Run
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
     title: str
     settings: ReportSettings
@@ -22,37 +22,57 @@ class Report:
     averaged: dict[Cell, list[Cell]]
     """The cells with runs that differ only in seed made one. Curves and comparisons use these."""
     differences: dict[str, dict[str, Any]]
-    methods: list[analysis.Method]
+    """For each run, its value of every setting that is not the same in all."""
+    methods: list[analysis.MethodMetrics]
     plateaus: list[analysis.Plateau]
-    against_no_wait: list[analysis.Comparison]
-    against_base: list[analysis.Comparison]
-    against_first_run: list[analysis.Comparison]
+    against_no_wait: list[analysis.PairedTest]
+    against_base: list[analysis.PairedTest]
+    against_first_run: list[analysis.PairedTest]
     votes: list[analysis.Vote]
-    overlaps: list[analysis.Overlap]
-    costs: list[Cost]
+    overlaps: list[analysis.ScoreWithoutOverlap]
+    costs: list[RunCost]
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         """The lines of `scaling.csv`."""
         return [cell.row for cell in self.cells]
 
+    @property
+    def compares_runs(self) -> bool:
+        return len(self.runs) > 1
+
+    def curve_name(self, curve: CurveKey) -> str:
+        if self.compares_runs:
+            return f"{curve.run} / {curve.benchmark} / {curve.model}"
+        return f"{curve.benchmark} / {curve.model}"
+
 
 def summarise(runs: Sequence[Run], paper: str | None = None) -> Report:
     """The report of one or more runs, which are only read, under the first one's `report` settings."""
     snapshots = sweeps.snapshots(runs)
-    settings = ReportSettings.model_validate(snapshots[0].job["report"] | ({"paper": paper} if paper else {}))
-    cells, costs = [], []
+    written_settings = dict(snapshots[0].job["report"])
+    if paper:
+        written_settings["paper"] = paper
+    settings = ReportSettings.model_validate(written_settings)
+
+    cells: list[Cell] = []
+    overlaps: list[analysis.ScoreWithoutOverlap] = []
+    warnings: list[str] = []
+    costs = []
     for snapshot in snapshots:
-        own, tokens = read_cells(snapshot)
-        cells += own
+        run_cells, tokens = read_cells(snapshot)
+        cells += run_cells
+        overlaps += analysis.overlaps(snapshot, run_cells)
+        warnings += snapshot.warnings()
         costs.append(cost(snapshot, tokens))
+
     differences = sweeps.differences(snapshots)
     averaged = sweeps.average_seeds(cells, sweeps.seed_groups(differences))
     return Report(
         title=settings.title or ", ".join(snapshot.name for snapshot in snapshots),
         settings=settings,
         runs=snapshots,
-        warnings=[warning for snapshot in snapshots for warning in snapshot.warnings()],
+        warnings=warnings,
         cells=cells,
         averaged=averaged,
         differences=differences,
@@ -62,6 +82,6 @@ def summarise(runs: Sequence[Run], paper: str | None = None) -> Report:
         against_base=list(analysis.against_base(list(averaged))),
         against_first_run=list(analysis.against_first_run(list(averaged))),
         votes=list(analysis.votes(cells)),
-        overlaps=[overlap for snapshot in snapshots for overlap in analysis.overlaps(snapshot, cells)],
+        overlaps=overlaps,
         costs=costs,
     )

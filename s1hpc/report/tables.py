@@ -1,89 +1,123 @@
 """A report's numbers as tables of text, which the terminal, Markdown, LaTeX and the page all show alike."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from s1hpc.report import paper
-from s1hpc.report.analysis import Comparison
+from s1hpc.report.analysis import PairedTest
 from s1hpc.report.cells import Cell
-from s1hpc.report.statistics import Difference, Estimate
+from s1hpc.report.statistics import Difference, Measurement
 from s1hpc.report.summary import Report
 
 NOTHING = "-"
-LABELS = {"Run", "Model", "Benchmark", "Setting", "Method", "Against", "Plateau at", "Best later"}
-SHARES = {"Think cut": "thinking_cut", "Answer cut": "answer_cut", "No answer": "unanswered", "Undecided": "undecided"}
-Row = dict[str, str]
+GROUP_COLUMNS = {"Run", "Benchmark", "Model"}
+LABEL_COLUMNS = GROUP_COLUMNS | {"Setting", "Method", "Against", "Plateau at", "Best later"}
+SHARE_COLUMNS = {
+    "Think cut": "thinking_cut",
+    "Answer cut": "answer_cut",
+    "No answer": "unanswered",
+    "Undecided": "undecided",
+}
+"""Columns of the scaling table that hold a share of the answers, and their names in `scaling.csv`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Table:
     title: str
-    rows: list[Row]
+    rows: list[dict[str, str]]
     note: str = ""
-    brief: bool = False
-    """Whether the terminal shows it too."""
+    in_terminal: bool = False
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for row in self.rows for name in row))
+        names: list[str] = []
+        for row in self.rows:
+            names += row
+        return list(dict.fromkeys(names))
 
     @property
     def lines(self) -> list[list[str]]:
+        """Each row's values, in the order of the columns."""
         columns = self.columns
-        return [[row.get(name, NOTHING) for name in columns] for row in self.rows]
+        lines = []
+        for row in self.rows:
+            lines.append([row.get(name, NOTHING) for name in columns])
+        return lines
 
     @property
-    def labels(self) -> int:
+    def label_columns(self) -> int:
         """How many of the first columns name a row; the rest are numbers."""
-        return next((index for index, name in enumerate(self.columns) if name not in LABELS), len(self.columns))
+        for index, name in enumerate(self.columns):
+            if name not in LABEL_COLUMNS:
+                return index
+        return len(self.columns)
 
     @property
-    def headings(self) -> int:
-        """How many of those name a whole group of rows."""
-        return min(len({"Run", "Benchmark", "Model"} & {*self.columns}), self.labels - 1)
+    def group_columns(self) -> int:
+        """How many of the label columns name a whole group of rows. One is always left to name the row itself."""
+        return min(len(GROUP_COLUMNS.intersection(self.columns)), self.label_columns - 1)
 
 
 def tables(report: Report) -> list[Table]:
     """Those that have something to say, the scaling table first."""
-    paired = "Paired by problem. Change is in points; gained and lost count problems; p is two-sided and unadjusted."
-    found = [
+    candidates = [
         _scaling(report),
         _seeds(report),
         _differences(report),
-        _comparisons("Each run against the first", report, report.against_first_run, paired, brief=True),
-        _comparisons("Each model against the base", report, report.against_base, paired),
-        _comparisons("Each Wait against none", report, report.against_no_wait, paired),
+        _paired_tests(report, "Each run against the first", report.against_first_run, in_terminal=True),
+        _paired_tests(report, "Each model against the base", report.against_base),
+        _paired_tests(report, "Each Wait against none", report.against_no_wait),
         _plateaus(report),
         _methods(report),
-        *_votes(report),
+        _votes(report),
+        _votes_against_sequential(report),
         _overlaps(report),
         _costs(report),
     ]
-    return [table for table in found if table.rows]
+    return [table for table in candidates if table.rows]
 
 
 def setting_text(value: Any) -> str:
+    """A value of the job as YAML would write it on one line, less the keys that are not set."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, list):
-        return f"[{', '.join(map(setting_text, value))}]"
+        return "[" + ", ".join(map(setting_text, value)) + "]"
     if isinstance(value, dict):
-        return (
-            f"{{{', '.join(f'{key}: {setting_text(item)}' for key, item in value.items() if item not in (None, {}))}}}"
-        )
-    return value if isinstance(value, str) else json.dumps(value)
+        items = [f"{key}: {setting_text(item)}" for key, item in value.items() if item not in (None, {})]
+        return "{" + ", ".join(items) + "}"
+    return json.dumps(value)
 
 
-def _names(report: Report, cell: Cell, **more: str) -> Row:
-    run = {"Run": cell.run} if len(report.runs) > 1 else {}
-    return {**run, "Benchmark": cell.benchmark, "Model": cell.model, **more}
+def _curve_columns(report: Report, cell: Cell) -> dict[str, str]:
+    columns = {"Benchmark": cell.benchmark, "Model": cell.model}
+    if report.compares_runs:
+        return {"Run": cell.run, **columns}
+    return columns
 
 
-def _estimate(estimate: Estimate, name: str = "Accuracy", interval: str = "95% interval") -> Row:
-    return {name: f"{estimate.value:.1f}", interval: f"{estimate.low:.1f}-{estimate.high:.1f}"}
+def _cell_columns(report: Report, cell: Cell) -> dict[str, str]:
+    return {**_curve_columns(report, cell), "Setting": cell.setting}
 
 
-def _change(change: Difference) -> Row:
+def _measurement_columns(
+    measured: Measurement, name: str = "Accuracy", interval: str = "95% interval"
+) -> dict[str, str]:
+    return {name: f"{measured.value:.1f}", interval: f"{measured.low:.1f}-{measured.high:.1f}"}
+
+
+def _score_columns(cell: Cell) -> dict[str, str]:
+    columns = {"n": str(len(cell.scores)), "Accuracy": NOTHING, "95% interval": NOTHING}
+    if not cell.complete:
+        columns["n"] += f"/{cell.problems}*"
+    if cell.answers:
+        columns.update(_measurement_columns(cell.accuracy))
+    return columns
+
+
+def _change_columns(change: Difference) -> dict[str, str]:
     return {
         "n": str(change.n),
         "Change": f"{change.value:+z.1f}",
@@ -94,86 +128,111 @@ def _change(change: Difference) -> Row:
     }
 
 
+def _number(value: float | None, template: str) -> str:
+    if value is None:
+        return NOTHING
+    return template.format(value)
+
+
 def _share(percent: float) -> str:
-    return "<1%" if 0 < percent < 1 else ">99%" if 99 < percent < 100 else f"{percent:.0f}%"
+    """Rounded, but never to none or all."""
+    if 0 < percent < 1:
+        return "<1%"
+    if 99 < percent < 100:
+        return ">99%"
+    return f"{percent:.0f}%"
 
 
-def _by_benchmark(cells: Iterable[Cell]) -> list[Cell]:
-    cells = list(cells)
+def _against(test: PairedTest) -> str:
+    """Names the other cell by what sets it apart."""
+    cell, other = test.cell, test.against
+    parts = []
+    if other.run != cell.run:
+        parts.append(other.run)
+    if other.model != cell.model:
+        parts.append(other.model)
+    if other.setting != cell.setting or not parts:
+        parts.append(other.setting)
+    return ", ".join(parts)
+
+
+def _grouped_by_benchmark(cells: Sequence[Cell]) -> list[Cell]:
     order = list(dict.fromkeys((cell.run, cell.benchmark) for cell in cells))
     return sorted(cells, key=lambda cell: order.index((cell.run, cell.benchmark)))
 
 
-def _score(report: Report, cell: Cell) -> Row:
-    count = f"{len(cell.scores)}" if cell.complete else f"{len(cell.scores)}/{cell.problems}*"
-    row = _names(report, cell, Setting=cell.setting, n=count)
-    return row | (_estimate(cell.accuracy) if cell.answers else {"Accuracy": NOTHING, "95% interval": NOTHING})
-
-
 def _scaling(report: Report) -> Table:
     rows = []
-    for cell in _by_benchmark(report.cells):
-        row = _score(report, cell)
+    for cell in _grouped_by_benchmark(report.cells):
+        row = _cell_columns(report, cell) | _score_columns(cell)
         if report.settings.paper:
             published = paper.published(report.settings.paper, cell.model, cell.benchmark, cell.setting)
-            row["Paper"] = NOTHING if published is None else f"{published:.1f}"
-        row["Budget"] = NOTHING if cell.cap is None else f"{cell.cap:,}"
+            row["Paper"] = _number(published, "{:.1f}")
+        row["Budget"] = _number(cell.budget.cap, "{:,}")
         if cell.answers:
             row["Tokens used"] = f"{cell.thinking_tokens:,.0f}"
-            row |= {name: _share(cell.row[key]) for name, key in SHARES.items()}
+            for name, key in SHARE_COLUMNS.items():
+                row[name] = _share(cell.row[key])
         rows.append(row)
+    return Table(title="Scaling", rows=rows, note=_scaling_note(report), in_terminal=True)
+
+
+def _scaling_note(report: Report) -> str:
     note = "Accuracy: percent of n problems judged right. Tokens used: mean thinking."
-    if samples := sorted({cell.samples for cell in report.cells} - {1}):
+    samples = sorted({cell.samples for cell in report.cells if cell.samples > 1})
+    if samples:
         note += f" With {' or '.join(map(str, samples))} samples a problem, intervals are clustered by problem."
     if not all(cell.complete for cell in report.cells):
         note += " *Incomplete: only finished answers count, and short ones finish first."
     if report.settings.paper:
-        note += (
-            f" Paper: as published for {report.settings.paper}-32B and its base ({paper.CREDIT}), not measured here."
-        )
-    return Table("Scaling", rows, note, brief=True)
+        model = f"{report.settings.paper}-32B"
+        note += f" Paper: as published for {model} and its base ({paper.CREDIT}), not measured here."
+    return note
 
 
 def _seeds(report: Report) -> Table:
     rows = []
     for cell, seeds in report.averaged.items():
-        if len(seeds) > 1 and (values := [seed.accuracy.value for seed in seeds if seed.answers]):
-            spread = {"Lowest seed": f"{min(values):.1f}", "Highest seed": f"{max(values):.1f}"}
-            rows.append(_score(report, cell) | spread | {"Tokens used": f"{cell.thinking_tokens:,.0f}"})
-    return Table("Mean over seeds", rows, "The interval is over problems, for these seeds.", brief=True)
+        if len(seeds) == 1 or not cell.answers:
+            continue
+        accuracies = [seed.accuracy.value for seed in seeds if seed.answers]
+        row = _cell_columns(report, cell) | _score_columns(cell)
+        row["Lowest seed"] = f"{min(accuracies):.1f}"
+        row["Highest seed"] = f"{max(accuracies):.1f}"
+        row["Tokens used"] = f"{cell.thinking_tokens:,.0f}"
+        rows.append(row)
+    note = "The interval is over problems, for these seeds."
+    return Table(title="Mean over seeds", rows=rows, note=note, in_terminal=True)
 
 
 def _differences(report: Report) -> Table:
-    rows = [
-        {"Run": run} | {key: setting_text(value) for key, value in values.items()}
-        for run, values in report.differences.items()
-        if values
-    ]
-    return Table("Settings that differ", rows, brief=True)
+    rows = []
+    for run, settings in report.differences.items():
+        texts = {key: setting_text(value) for key, value in settings.items()}
+        if texts:
+            rows.append({"Run": run, **texts})
+    return Table(title="Settings that differ", rows=rows, in_terminal=True)
 
 
-def _other(cell: Cell, against: Cell) -> str:
-    """Names `against` by what sets it apart from `cell`."""
-    parts = [
-        getattr(against, key) for key in ("run", "model", "setting") if getattr(against, key) != getattr(cell, key)
-    ]
-    return ", ".join(parts) or against.setting
-
-
-def _comparisons(title: str, report: Report, found: Sequence[Comparison], note: str, brief: bool = False) -> Table:
-    rows = [
-        _names(report, one.cell, Setting=one.cell.setting, Against=_other(one.cell, one.against)) | _change(one.change)
-        for one in found
-    ]
-    return Table(title, rows, note, brief)
+def _paired_tests(report: Report, title: str, tests: Sequence[PairedTest], in_terminal: bool = False) -> Table:
+    rows = []
+    for test in tests:
+        row = _cell_columns(report, test.cell)
+        row["Against"] = _against(test)
+        row.update(_change_columns(test.change))
+        rows.append(row)
+    note = "Paired by problem. Change is in points; gained and lost count problems; p is two-sided and unadjusted."
+    return Table(title=title, rows=rows, note=note, in_terminal=in_terminal)
 
 
 def _plateaus(report: Report) -> Table:
     rows = []
     for plateau in report.plateaus:
-        row = _names(report, plateau.cell)
-        if later := plateau.best_later:
-            row |= {"Plateau at": plateau.cell.setting, "Best later": later.cell.setting} | _change(later.change)
+        row = _curve_columns(report, plateau.cell)
+        if plateau.best_later:
+            row["Plateau at"] = plateau.cell.setting
+            row["Best later"] = plateau.best_later.cell.setting
+            row.update(_change_columns(plateau.best_later.change))
         else:
             row["Plateau at"] = "still rising"
         rows.append(row)
@@ -181,72 +240,87 @@ def _plateaus(report: Report) -> Table:
         "The first setting that none with more thinking beats at p < 0.05, paired by problem. "
         "The interval shows how large a gain this many problems can miss."
     )
-    return Table("Where more thinking stops helping", rows, note)
+    return Table(title="Where more thinking stops helping", rows=rows, note=note)
 
 
 def _methods(report: Report) -> Table:
-    rows = [
-        _names(report, method.curve, Method=method.name)
-        | {
-            "Control": f"{method.control:.0f}%",
-            "Scaling": NOTHING if method.scaling is None else f"{method.scaling:z.1f}",
-            "Performance": f"{method.performance:.1f}",
-        }
-        for method in report.methods
-    ]
+    rows = []
+    for method in report.methods:
+        row = _curve_columns(report, method.curve)
+        row["Method"] = method.name
+        row["Control"] = f"{method.control:.0f}%"
+        row["Scaling"] = _number(method.scaling, "{:z.1f}")
+        row["Performance"] = f"{method.performance:.1f}"
+        rows.append(row)
     note = (
         "The paper's metrics. Control: settings whose mean thinking keeps its limits. Scaling: mean slope over all "
         "pairs of settings, in points per doubling; settings of nearly equal length dominate it. "
         "Performance: the best accuracy, an optimistic figure because it is chosen afterwards."
     )
-    return Table("Control, Scaling and Performance", rows, note)
+    return Table(title="Control, Scaling and Performance", rows=rows, note=note)
 
 
-def _votes(report: Report) -> Iterator[Table]:
-    rows, contests = [], []
+def _votes(report: Report) -> Table:
+    rows = []
     for vote in report.votes:
-        names = _names(report, vote.cell, Setting=vote.cell.setting)
-        spent = {"k": str(vote.k), "Total tokens": f"{vote.total_tokens:,.0f}"}
-        majority = _estimate(vote.majority, "maj@k", "maj@k interval")
-        rows.append(
-            names | {"n": str(vote.n)} | spent | majority | _estimate(vote.any_right, "pass@k", "pass@k interval")
-        )
-        if one := vote.sequential:
-            theirs = {"Its tokens": f"{one.against.mean(lambda answer: answer.tokens):,.0f}"}
-            contests.append(names | {"Against": _other(one.cell, one.against)} | spent | theirs | _change(one.change))
+        row = _cell_columns(report, vote.cell)
+        row["n"] = str(vote.n)
+        row["k"] = str(vote.k)
+        row["Total tokens"] = f"{vote.total_tokens:,.0f}"
+        row.update(_measurement_columns(vote.majority, "maj@k", "maj@k interval"))
+        row.update(_measurement_columns(vote.any_right, "pass@k", "pass@k interval"))
+        rows.append(row)
     note = "maj@k is the vote of the first k samples. Total tokens are their thinking and answers, per problem."
-    yield Table("Parallel scaling", rows, note, brief=True)
+    return Table(title="Parallel scaling", rows=rows, note=note, in_terminal=True)
+
+
+def _votes_against_sequential(report: Report) -> Table:
+    rows = []
+    for vote in report.votes:
+        if not vote.sequential:
+            continue
+        row = _cell_columns(report, vote.cell)
+        row["Against"] = _against(vote.sequential)
+        row["k"] = str(vote.k)
+        row["Total tokens"] = f"{vote.total_tokens:,.0f}"
+        row["Its tokens"] = f"{vote.sequential.against.total_tokens:,.0f}"
+        row.update(_change_columns(vote.sequential.change))
+        rows.append(row)
     note = (
         "maj@k against one answer at the longest setting that costs no more tokens. A positive change favours voting."
     )
-    yield Table("Parallel against sequential scaling", contests, note)
+    return Table(title="Parallel against sequential scaling", rows=rows, note=note)
 
 
 def _overlaps(report: Report) -> Table:
-    rows = [
-        _names(report, one.cell, Setting=one.cell.setting)
-        | {"Trained on": str(len(one.trained_on)), "n": str(one.n)}
-        | (_estimate(one.without) if one.without else {})
-        for one in report.overlaps
-    ]
-    return Table("Without the problems that were trained on", rows, brief=True)
+    rows = []
+    for overlap in report.overlaps:
+        row = _cell_columns(report, overlap.cell)
+        row["Trained on"] = str(len(overlap.trained_on))
+        row["n"] = str(overlap.n)
+        if overlap.without:
+            row.update(_measurement_columns(overlap.without))
+        rows.append(row)
+    return Table(title="Without the problems that were trained on", rows=rows, in_terminal=True)
 
 
 def _costs(report: Report) -> Table:
     rows = []
     for cost in report.costs:
-        row = {"Run": cost.run} | {f"GPU-hours, {stage}": f"{hours:,.2f}" for stage, hours in cost.gpu_hours.items()}
+        row = {"Run": cost.run}
+        for stage, hours in cost.gpu_hours.items():
+            row[f"GPU-hours, {stage}"] = f"{hours:,.2f}"
         if cost.earlier_gpu_hours:
             row["GPU-hours, earlier"] = f"{cost.earlier_gpu_hours:,.2f}"
-        row["GPU cost"] = NOTHING if cost.gpu_dollars is None else f"${cost.gpu_dollars:,.2f}"
+        row["GPU cost"] = _number(cost.gpu_dollars, "${:,.2f}")
         row["Claude cost"] = f"${cost.api_dollars:,.2f}"
-        if separate := cost.tokens.separate:
+        if cost.tokens.separate:
             row["Tokens decoded"] = f"{cost.tokens.decoded:,}"
-            row["Without sharing"] = f"{separate:,}"
-            row["Saved"] = _share(100 * (1 - cost.tokens.decoded / separate))
+            row["Without sharing"] = f"{cost.tokens.separate:,}"
+            row["Saved"] = _share(100 * (1 - cost.tokens.decoded / cost.tokens.separate))
         rows.append(row)
     note = (
         "GPU-hours count every attempt, failed ones too; those under settings that the run no longer has show as "
         "earlier. Without sharing, each setting is decoded from scratch."
     )
-    return Table("Cost", rows, note)
+    return Table(title="Cost", rows=rows, note=note)

@@ -12,6 +12,7 @@ from s1hpc.data.rows import Problem
 from s1hpc.store.transcripts import Grade, Transcript
 
 LOOP_PROBE = 48
+"""How many of a text's last characters are looked for earlier in it, to find a loop's period."""
 LOOP_REPEATS = 3
 FORMULA = re.compile(
     r"\$\$[\s\S]{1,2000}?\$\$"
@@ -26,35 +27,60 @@ _CONVERTER = LatexToMathML(fancy_error=False, allow_unreliable_rendering=True)
 
 
 def pack(transcript: Transcript, problem: Problem, grades: dict[str, Grade]) -> bytes:
-    replies = {
-        reply.setting: {"reply": reply, "grade": grades[reply.setting], "loop": loop_start(transcript.thinking(reply))}
-        for reply in transcript.replies
+    replies = {}
+    texts = [problem.question, transcript.trunk]
+    for reply in transcript.replies:
+        loop = loop_start(transcript.thinking(reply))
+        replies[reply.setting] = {"reply": reply, "grade": grades[reply.setting], "loop": loop}
+        texts += [reply.tail, reply.answer_text]
+    record = {
+        "problem": problem,
+        "trunk": transcript.trunk,
+        "waits": transcript.waits,
+        "replies": replies,
+        "formulas": typeset(texts),
     }
-    own_texts = dict.fromkeys(text for reply in transcript.replies for text in (reply.tail, reply.answer_text))
-    record = {"problem": problem, "trunk": transcript.trunk, "waits": transcript.waits, "replies": replies}
-    formulas = typeset([problem.question, transcript.trunk, *own_texts])
-    return zlib.compress(orjson.dumps(record | {"formulas": formulas}), level=2)
+    return zlib.compress(orjson.dumps(record), level=2)
 
 
 def typeset(texts: Iterable[str]) -> dict[str, str]:
     """MathML for each formula, under its source. What is not valid TeX is left out, and so stays as it was written."""
+    sources = []
+    for text in dict.fromkeys(texts):
+        sources += FORMULA.findall(text)
     formulas = {}
-    for source in dict.fromkeys(source for text in texts for source in FORMULA.findall(text)):
-        display = source.startswith(("$$", r"\["))
-        delimiter = 2 if display or source.startswith(r"\(") else int(source.startswith("$"))
+    for source in dict.fromkeys(sources):
         with suppress(LatexError):
-            tex = source[delimiter : len(source) - delimiter]
-            formulas[source] = _CONVERTER.convert_with_local_state(tex, displaystyle=display)
+            formulas[source] = _mathml(source)
     return formulas
+
+
+def _mathml(source: str) -> str:
+    if source.startswith(("$$", r"\[")):
+        return _CONVERTER.convert_with_local_state(source[2:-2], displaystyle=True)
+    if source.startswith(r"\("):
+        tex = source[2:-2]
+    elif source.startswith("$"):
+        tex = source[1:-1]
+    else:  # A bare \boxed{...} has no delimiters.
+        tex = source
+    return _CONVERTER.convert_with_local_state(tex, displaystyle=False)
 
 
 def loop_start(text: str) -> int | None:
     """Where a text that ends in one passage over and over starts to repeat it."""
-    previous = text.rfind(text[-LOOP_PROBE:], 0, -1)
-    if previous < 0 or len(text) < LOOP_REPEATS * LOOP_PROBE:
+    if len(text) < LOOP_REPEATS * LOOP_PROBE:
         return None
-    period = len(text) - LOOP_PROBE - previous
-    passage, start = text[-period:], len(text) - period
-    while text.endswith(passage, 0, start):
-        start -= period
-    return start + period if len(text) - start >= LOOP_REPEATS * max(period, LOOP_PROBE) else None
+    probe_start = len(text) - LOOP_PROBE
+    previous_start = text.rfind(text[probe_start:], 0, -1)
+    if previous_start < 0:
+        return None
+    period = probe_start - previous_start
+    passage = text[-period:]
+
+    first_copy = len(text) - period
+    while text.endswith(passage, 0, first_copy):
+        first_copy -= period
+    if len(text) - first_copy < LOOP_REPEATS * max(period, LOOP_PROBE):
+        return None
+    return first_copy + period

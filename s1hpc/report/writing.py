@@ -8,7 +8,7 @@ from s1hpc.report.cells import COLUMNS
 from s1hpc.report.escaping import write_csv
 from s1hpc.report.findings import overlap_notes
 from s1hpc.report.page import write_page
-from s1hpc.report.plots import write_figures
+from s1hpc.report.figures import write_figures
 from s1hpc.report.summary import Report
 from s1hpc.report.tables import tables
 from s1hpc.store.files import write_json, write_text
@@ -16,7 +16,8 @@ from s1hpc.store.files import write_json, write_text
 
 def write_files(report: Report, out: Path) -> None:
     """Write the tables, figures and page into `out`."""
-    shown, notes = tables(report), [*report.warnings, *overlap_notes(report)]
+    shown = tables(report)
+    notes = [*report.warnings, *overlap_notes(report)]
     try:
         write_csv(out / "scaling.csv", COLUMNS, report.rows)
     except OSError as error:
@@ -26,4 +27,5 @@ def write_files(report: Report, out: Path) -> None:
     write_text(out / "scaling.md", formats.markdown(report.title, shown, notes))
     write_text(out / "scaling.tex", formats.latex(shown, notes))
     write_json(out / "scaling.json", formats.as_json(report))
-    write_page(out / "index.html", report, shown, write_figures(report, out))
+    figures = write_figures(report, out)
+    write_page(out / "index.html", report, shown, figures)
