@@ -15,52 +15,61 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import chdir
 from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGETS = "--help and status under 0.5 s; at 1,000 shards, submit under 2 s and status under 1 s; linear growth"
 TIMED_CALL = "import sys, time; from s1hpc import api; t = time.time(); {}; print(time.time() - t, file=sys.stderr)"
-HELD = "--set cluster.sbatch.hold=true", "settings={'cluster.sbatch.hold': True}"
 
 
-def cases(times: int) -> Iterator[tuple[str, str, str]]:
-    """An input's size, a command and its call. The calls that write do so in runs of their own, under `py/`."""
-    shards, problems, traces = f"{1000 * times:,} shards", f"{728 * times:,} problems", f"{1000 * times:,} traces"
-    yield "", "--help", ""
-    yield "", "init --to site.yaml", "api.init('py/site.yaml')"
-    yield "job s1-curate", "submit all --job s1-curate --dry-run", "api.dry_run(job='s1-curate')"
-    yield "cached", "fetch --job demo", "api.fetch(job='demo', run='py/demo')"
-    yield problems, "doctor --job eval.yaml", "api.doctor(job='eval.yaml')"
-    yield (
-        shards,
-        f"submit curate --job array.yaml {HELD[0]}",
-        f"api.submit('curate', job='array.yaml', run='py/array', {HELD[1]})",
-    )
-    yield f"{shards}, queued", "status array", "api.status('py/array')"
-    yield f"{shards}, queued", "logs array filter", "list(api.logs('py/array', 'filter'))"
-    yield shards, "cancel array", "api.cancel('py/array')"
-    yield f"{shards}, done", "status finished", "api.status('finished')"
-    yield f"{shards}, done", "wait finished", "api.wait('finished')"
-    yield traces, "inspect traces.jsonl", "list(api.inspect('traces.jsonl').rows)"
-    yield traces, "run curate --job curate.yaml", "api.run('curate', job='curate.yaml', run='py/curate')"
-    yield f"{traces}, done", "run curate --job curate.yaml", "api.run('curate', run='py/curate')"
-    yield traces, "work tokenize --job train.yaml", ""
-    yield f"{problems}, tiny model", "run eval --job eval.yaml", "api.run('eval', job='eval.yaml', run='py/eval')"
-    yield f"{728 * times:,} solutions", "grade responses.jsonl", "list(api.grade('responses.jsonl'))"
-    yield f"{problems} x 22", "report graded", "api.report('graded', out='py/report')"
-    yield f"{problems} x 22", "export graded", "sum(1 for _ in api.export('graded'))"
-    yield f"{problems} x 22", "export graded --to answers.parquet", ""
-    yield f"{problems} x 22", "export graded --to answers.csv", ""
-    yield (
-        f"{16 * times} tokens",
-        f"ask 'Why is the sky blue?' --model {MODEL} --cap {16 * times} --waits 99 --max-answer 8",
-        f"list(api.ask('Why is the sky blue?', '{MODEL}', cap={16 * times}, waits=99, max_answer=8))",
-    )
+class Case(NamedTuple):
+    size: str
+    command: str
+    call: str = ""
+    """The same from Python. The calls that write do so in runs of their own, under `py/`."""
+
+
+def cases(times: int) -> list[Case]:
+    shards = f"{1000 * times:,} shards"
+    problems = f"{728 * times:,} problems"
+    traces = f"{1000 * times:,} traces"
+    return [
+        Case("", "--help"),
+        Case("", "init --to site.yaml", "api.init('py/site.yaml')"),
+        Case("job s1-curate", "submit all --job s1-curate --dry-run", "api.dry_run(job='s1-curate')"),
+        Case("cached", "fetch --job demo", "api.fetch(job='demo', run='py/demo')"),
+        Case(problems, "doctor --job eval.yaml", "api.doctor(job='eval.yaml')"),
+        Case(
+            shards,
+            "submit curate --job array.yaml --set cluster.sbatch.hold=true",
+            "api.submit('curate', job='array.yaml', run='py/array', settings={'cluster.sbatch.hold': True})",
+        ),
+        Case(f"{shards}, queued", "status array", "api.status('py/array')"),
+        Case(f"{shards}, queued", "logs array filter", "list(api.logs('py/array', 'filter'))"),
+        Case(shards, "cancel array", "api.cancel('py/array')"),
+        Case(f"{shards}, done", "status finished", "api.status('finished')"),
+        Case(f"{shards}, done", "wait finished", "api.wait('finished')"),
+        Case(traces, "inspect traces.jsonl", "list(api.inspect('traces.jsonl').rows)"),
+        Case(traces, "run curate --job curate.yaml", "api.run('curate', job='curate.yaml', run='py/curate')"),
+        Case(f"{traces}, done", "run curate --job curate.yaml", "api.run('curate', run='py/curate')"),
+        Case(traces, "work tokenize --job train.yaml"),
+        Case(f"{problems}, tiny model", "run eval --job eval.yaml", "api.run('eval', job='eval.yaml', run='py/eval')"),
+        Case(f"{728 * times:,} solutions", "grade responses.jsonl", "list(api.grade('responses.jsonl'))"),
+        Case(f"{problems} x 22", "report graded", "api.report('graded', out='py/report')"),
+        Case(f"{problems} x 22", "export graded", "sum(1 for _ in api.export('graded'))"),
+        Case(f"{problems} x 22", "export graded --to answers.parquet"),
+        Case(f"{problems} x 22", "export graded --to answers.csv"),
+        Case(
+            f"{16 * times} tokens",
+            f"ask 'Why is the sky blue?' --model {MODEL} --cap {16 * times} --waits 99 --max-answer 8",
+            f"list(api.ask('Why is the sky blue?', '{MODEL}', cap={16 * times}, waits=99, max_answer=8))",
+        ),
+    ]
 
 
 def write_inputs(times: int) -> None:
@@ -80,7 +89,8 @@ def write_inputs(times: int) -> None:
     rows = zip(range(1000 * times), cycle(maths), cycle(thoughts))
     traces = [{"question": f"{n}. {row['problem']}", "response": thought} for n, row, thought in rows]
     write_rows(Path("traces.jsonl"), traces)
-    write_rows(Path("quiz.jsonl"), problems := maths[: 728 * times])
+    problems = maths[: 728 * times]
+    write_rows(Path("quiz.jsonl"), problems)
     # Every second solution is graded against its neighbour's answer.
     pairs = [{"gold": problems[n - n % 2]["answer"], "response": row["solution"]} for n, row in enumerate(problems)]
     write_rows(Path("responses.jsonl"), pairs)
@@ -137,11 +147,12 @@ def main() -> None:
             # A child inherits its parent's peak memory, so this process must stay small.
             with multiprocessing.Pool(1) as pool:
                 pool.apply(write_inputs, [times])
-            for size, command, call in cases(times):
-                if not options.only or command.split()[0] in options.only:
-                    print(
-                        f"| `{command}` | {size} | {time_command(command)} | {call and time_call(call)} |", flush=True
-                    )
+            for case in cases(times):
+                if options.only and case.command.split()[0] not in options.only:
+                    continue
+                command_figures = time_command(case.command)
+                call_time = time_call(case.call) if case.call else ""
+                print(f"| `{case.command}` | {case.size} | {command_figures} | {call_time} |", flush=True)
     print(f"\nTargets: {TARGETS}.")
 
 

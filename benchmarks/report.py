@@ -11,6 +11,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -27,23 +28,23 @@ def make_run(folder: Path, times: int) -> None:
     from fake_run import fake_run, sums, thinker
 
     traces = Path(os.environ["S1HPC_TEST_DATA"], "data/traces/aime24_deepseek-r1.jsonl")
-    fake_run(
-        folder,
-        models={"trained": SETTINGS, "base": SETTINGS},
-        problems=[problem for name, size in SIZES.items() for problem in sums(name, size * times)],
-        write=thinker([json.loads(line)["response"] for line in traces.read_bytes().splitlines()], width=3),
-        trained=True,
-    )
+    thinking = [json.loads(line)["response"] for line in traces.read_bytes().splitlines()]
+    problems = []
+    for name, size in SIZES.items():
+        problems += sums(name, size * times)
+    models = {"trained": SETTINGS, "base": SETTINGS}
+    fake_run(folder, models=models, problems=problems, write=thinker(thinking, width=3), trained=True)
 
 
 def time_command(run: Path) -> str:
     command = [sys.executable, "-m", "s1hpc", "report", str(run)]
-    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
     started = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"s1hpc report {run} failed")
-    wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    wall = time.perf_counter() - started
+    cpu = usage.ru_utime + usage.ru_stime
     return f"{wall:.1f} s wall, {cpu:.1f} s CPU, {usage.ru_maxrss / 1024:.0f} MB at peak"
 
 

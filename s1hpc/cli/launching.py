@@ -1,15 +1,25 @@
 """The commands that start work."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from s1hpc import api
 from s1hpc.cli import display
 from s1hpc.cli.options import STAGE, planning
+from s1hpc.cli.status_display import following
+from s1hpc.cli.text import make_console, short_path
 from s1hpc.settings.secrets import command_line
+
+if TYPE_CHECKING:
+    from s1hpc.launch.pending import PendingWork
+
+MAIN_RESULTS = {"curate": "selected.jsonl", "train": "model", "report": "index.html"}
+"""What to point the user to, in each stage's public folder."""
 
 
 @click.command()
@@ -29,8 +39,13 @@ def submit(stages: tuple[str, ...], dry_run: bool, **options: Any) -> None:
         return
     pending, jobs = api.submit(*stages, command=command_line(sys.argv[1:]), **options)
     click.echo(display.plan(pending, jobs))
-    follow = f"s1hpc {'status' if jobs or pending.under_way else 'report'} {display.short(pending.plan.run.path)}"
-    click.echo(f"\n{'' if jobs else 'Nothing to queue. '}Next: {follow}")
+    folder = short_path(pending.plan.run.path)
+    if jobs:
+        click.echo(f"\nNext: s1hpc status {folder}")
+    elif pending.under_way:
+        click.echo(f"\nNothing to queue. Next: s1hpc status {folder}")
+    else:
+        click.echo(f"\nNothing to queue. Next: s1hpc report {folder}")
 
 
 @click.command()
@@ -45,23 +60,30 @@ def run(stages: tuple[str, ...], dry_run: bool, **options: Any) -> None:
     if dry_run:
         click.echo(display.plan(api.preview(*stages, **options), {}))
         return
-    agendas = []
+    planned_stages: list[str] = []
 
-    def announce(pending: Any) -> None:
-        agendas.append(pending)
-        for line in [*display.changes(pending), *([] if pending.todo else ["Nothing to do."])]:
+    def announce(pending: PendingWork) -> None:
+        planned_stages.extend(pending.plan.stages)
+        for line in display.changes(pending):
             click.echo(line, err=True)
+        if not pending.todo:
+            click.echo("Nothing to do.", err=True)
 
-    with display.following() as show:
+    with following() as show:
         folder = api.run(*stages, on_plan=announce, on_status=show, command=command_line(sys.argv[1:]), **options)
-    if {"eval", "report"} & set(agendas[0].plan.stages):
-        from s1hpc.report import terminal
-        from s1hpc.report.summary import summarise
+    if "eval" in planned_stages or "report" in planned_stages:
+        _show_scores(folder)
+    for stage, name in MAIN_RESULTS.items():
+        if stage in planned_stages:
+            click.echo(f"Result of {stage}: {short_path(folder / stage / name)}", err=True)
 
-        terminal.show(summarise([agendas[0].plan.run]), display.console())
-    for stage, name in [("curate", "selected.jsonl"), ("train", "model"), ("report", "index.html")]:
-        if stage in agendas[0].plan.stages:
-            click.echo(f"Result of {stage}: {display.short(folder / stage / name)}", err=True)
+
+def _show_scores(folder: Path) -> None:
+    from s1hpc.cli.report_display import show_report
+    from s1hpc.report.summary import summarise
+    from s1hpc.store.run import Run
+
+    show_report(summarise([Run(folder)]), make_console())
 
 
 @click.command()
@@ -76,7 +98,7 @@ def work(step: str, shard: int | None, manifest: Path | None, **options: Any) ->
     """
     from s1hpc.worker.signals import Signals
 
-    signals = Signals()
+    signals = Signals()  # First, so that a signal that comes during the slower imports is not lost.
     from s1hpc.launch import work_command
 
     if manifest:

@@ -3,39 +3,49 @@
 import errno
 import signal
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 import s1hpc
 from s1hpc.cli import launching, results, site, watching
-from s1hpc.cli.display import plain
+from s1hpc.cli.text import plain
 from s1hpc.errors import Interrupted, UserError, WorkError
+
+WORK_FAILED = 1
+WRONG_INPUT = 2
+STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
+"""A full or forbidden disk is no bug, so it gets a line and not a traceback."""
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order in which they were added, and not that of the alphabet."""
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # As Ctrl-C does.
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
             command = (error.ctx or ctx).command_path
-            status, message = 2, " ".join([*error.format_message().split(), f"(see `{command} --help`)"])
+            one_line = " ".join(error.format_message().split())
+            _fail(WRONG_INPUT, f"{one_line} (see `{command} --help`)")
         except UserError as error:
-            status, message = 2, str(error)
+            _fail(WRONG_INPUT, str(error))
         except WorkError as error:
-            status, message = 1, str(error)
+            _fail(WORK_FAILED, str(error))
         except (Interrupted, KeyboardInterrupt):
-            status, message = 1, "interrupted; the same command resumes"
+            _fail(WORK_FAILED, "interrupted; the same command resumes")
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            if error.errno not in STORAGE_ERRORS:
                 raise
-            status, message = 1, f"{error.filename or 'cannot write'}: {error.strerror}"
-        click.echo(f"s1hpc: {plain(message)}", err=True)
-        sys.exit(status)
+            _fail(WORK_FAILED, f"{error.filename or 'cannot write'}: {error.strerror}")
+
+
+def _fail(status: int, message: str) -> NoReturn:
+    click.echo(f"s1hpc: {plain(message)}", err=True)
+    sys.exit(status)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

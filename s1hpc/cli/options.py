@@ -11,13 +11,20 @@ from s1hpc.store.steps import STAGES
 
 F = TypeVar("F", bound=Callable[..., Any])
 STAGE = click.Choice([*STAGES, "all"])
+LIST_ITEM = re.compile(r"[^\s,[\]]+")
+"""Each item of "1,2", "1 2" or "[1, 2]"."""
+WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d*")
+"""With no leading zero, so that "1,000" is refused."""
 
 
 def assignments(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    assigned = {}
     for text in texts:
         if "=" not in text:
             raise click.BadParameter(f"{text!r} is not KEY=VALUE.")
-    return dict(text.split("=", 1) for text in texts)
+        key, value = text.split("=", 1)
+        assigned[key] = value
+    return assigned
 
 
 def _settings(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -29,14 +36,25 @@ def _settings(context: click.Context, parameter: click.Parameter, texts: tuple[s
 
 
 def _numbers(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
-    numbers = re.findall(r"[^\s,[\]]+", " ".join(texts))
-    if not all(re.fullmatch(r"0|-?[1-9]\d*", number) for number in numbers):
+    if not texts:
+        return None
+    numbers = LIST_ITEM.findall(" ".join(texts))
+    if not all(WHOLE_NUMBER.fullmatch(number) for number in numbers):
         raise click.BadParameter("write whole numbers with commas only between them, as in 500,1000.")
-    return numbers if texts else None
+    return numbers
 
 
 def _names(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
-    return [name for text in texts for name in ([text] if Path(text).exists() else text.split(","))] or None
+    """Commas separate names, except in the name of a file that exists."""
+    if not texts:
+        return None
+    names = []
+    for text in texts:
+        if Path(text).exists():
+            names.append(text)
+        else:
+            names += text.split(",")
+    return names
 
 
 _OPTIONS = [

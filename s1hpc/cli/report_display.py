@@ -2,74 +2,93 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from s1hpc.cli.table import GAP, Column, render, total_width
 from s1hpc.report.escaping import visible
 from s1hpc.report.findings import overlap_notes, plateau_notes
 from s1hpc.report.summary import Report
-from s1hpc.report.tables import SHARES, Table, tables
+from s1hpc.report.tables import SHARE_COLUMNS, Table, tables
+
+NARROW_GAP = 1
 
 
-def show(report: Report, console: Console) -> None:
-    def say(text: str, style: str = "") -> None:
-        for line in Text(visible(text), style).wrap(console, console.width) if text else []:
-            line.rstrip()
-            console.print(line)
-
-    whole_votes = [vote for vote in report.votes if vote.k == vote.cell.samples]
-    for table in tables(replace(report, votes=whole_votes)):
-        if not table.brief:
+def show_report(report: Report, console: Console) -> None:
+    votes_of_all_samples = [vote for vote in report.votes if vote.k == vote.cell.samples]
+    for table in tables(replace(report, votes=votes_of_all_samples)):
+        if not table.in_terminal:
             continue
         if table.title != "Scaling":
             console.print(Text(f"\n{table.title}", "bold"))
-        for line in _lines(_without_zeros(table), console.width):
+        for line in _lines(_without_zero_shares(table), console.width):
             console.print(line, soft_wrap=True)
-        say(table.note, "dim")
-    if notes := [*plateau_notes(report), *overlap_notes(report, only_found=True)]:
+        if table.note:
+            _print_wrapped(console, table.note, "dim")
+
+    notes = [*plateau_notes(report), *overlap_notes(report, only_found=True)]
+    if notes:
         console.line()
     for note in notes:
-        say(note)
+        _print_wrapped(console, note)
     for warning in report.warnings:
-        say(warning, "yellow")
+        _print_wrapped(console, warning, "yellow")
 
 
-def _without_zeros(table: Table) -> Table:
-    zeros = {name for name in SHARES if all(row.get(name, "0%") == "0%" for row in table.rows)}
-    return replace(table, rows=[{name: row[name] for name in row if name not in zeros} for row in table.rows])
+def _print_wrapped(console: Console, text: str, style: str = "") -> None:
+    for line in Text(visible(text), style).wrap(console, console.width):
+        line.rstrip()
+        console.print(line)
+
+
+def _without_zero_shares(table: Table) -> Table:
+    rows = [dict(row) for row in table.rows]
+    for name in SHARE_COLUMNS:
+        if all(row.get(name, "0%") == "0%" for row in rows):
+            for row in rows:
+                row.pop(name, None)
+    return replace(table, rows=rows)
 
 
 def _lines(table: Table, width: int) -> Iterator[Text]:
     """Names can be long, so they head groups of rows and leave the width to the numbers."""
-    headings = table.headings
-    lines = [[visible(value) for value in line] for line in table.lines]
-    # A name of several words takes two lines.
-    columns = [
-        [*visible(name).rpartition(" ")[::2], *(line[index] for line in lines)]
-        for index, name in enumerate(table.columns)
-    ]
-    for index, column in enumerate(columns):
-        size = max(map(cell_len, column))
-        pads = [" " * (size - cell_len(value)) for value in column]
-        column[:] = [a + b if index < table.labels else b + a for a, b in zip(column, pads, strict=True)]
-    labels, parts = columns[headings : table.labels], [list[list[str]]()]
-    for column in columns[table.labels :]:
-        if parts[-1] and _width([*labels, *parts[-1], column], gap=1) > width:
-            parts.append([])
-        parts[-1].append(column)
-    for part in parts:
-        gap = " " * (2 if _width([*labels, *part], gap=2) <= width else 1)
-        top, bottom, *body = (gap.join(values).rstrip() for values in zip(*labels, *part, strict=True))
-        yield from (Text(line, "bold") for line in (top, bottom) if line)
-        yield Text("-" * max(map(cell_len, [bottom, *body])), "dim")
-        for names, group in groupby(zip(lines, body, strict=True), key=lambda pair: pair[0][:headings]):
-            if names:
-                yield Text(" / ".join(names), "bold cyan")
-            yield from (Text(line) for _, line in group)
+    columns = _columns(table)
+    labels = columns[table.group_columns : table.label_columns]
+    numbers = columns[table.label_columns :]
+    groups = [line[: table.group_columns] for line in table.lines]
+    for part in _split_to_fit(labels, numbers, width):
+        gap = GAP if total_width(part, GAP) <= width else NARROW_GAP
+        header_top, header_bottom, *body = render(part, gap)
+        if header_top:
+            yield Text(header_top, "bold")
+        yield Text(header_bottom, "bold")
+        yield Text("-" * max(map(cell_len, [header_bottom, *body])), "dim")
+        current_group: list[str] = []
+        for group, line in zip(groups, body, strict=True):
+            if group != current_group:
+                current_group = group
+                yield Text(visible(" / ".join(group)), "bold cyan")
+            yield Text(line)
 
 
-def _width(columns: list[list[str]], gap: int) -> int:
-    return sum(cell_len(column[0]) + gap for column in columns) - gap
+def _columns(table: Table) -> list[Column]:
+    """Each with a header of two lines, so that a name of several words takes less width."""
+    columns = []
+    for index, (name, *values) in enumerate(zip(table.columns, *table.lines, strict=True)):
+        top, _, bottom = visible(name).rpartition(" ")
+        is_number = index >= table.label_columns
+        columns.append(Column([top, bottom, *map(visible, values)], align_right=is_number))
+    return columns
+
+
+def _split_to_fit(labels: list[Column], numbers: list[Column], width: int) -> Iterator[list[Column]]:
+    """Tables that each repeat the labels, with as many columns of numbers as fit, and at least one."""
+    taken: list[Column] = []
+    for column in numbers:
+        if taken and total_width([*labels, *taken, column], NARROW_GAP) > width:
+            yield labels + taken
+            taken = []
+        taken.append(column)
+    yield labels + taken

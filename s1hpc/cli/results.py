@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from s1hpc import api
-from s1hpc.cli import display
 from s1hpc.cli.options import assignments
+from s1hpc.cli.table import table_lines
+from s1hpc.cli.text import make_console, plain, short_path
 from s1hpc.store.files import json_line
 
 PREVIEW_CHARACTERS = 100
@@ -26,10 +27,10 @@ def _print_lines(rows: Iterable[object]) -> None:
 @click.option("--paper", type=click.Choice(["s1", "s1.1"]), help="Show this model's published numbers too.")
 def report(runs: tuple[str, ...], **options: Any) -> None:
     """Print the scaling table and write the report. Several runs are compared."""
-    from s1hpc.report import terminal
+    from s1hpc.cli.report_display import show_report
 
-    _, folder = api.report(*runs, on_summary=lambda summary: terminal.show(summary, display.console()), **options)
-    click.echo(f"Wrote {display.short(folder / 'index.html')}", err=True)
+    _, folder = api.report(*runs, on_summary=lambda summary: show_report(summary, make_console()), **options)
+    click.echo(f"Wrote {short_path(folder / 'index.html')}", err=True)
 
 
 @click.command()
@@ -65,7 +66,7 @@ def ask(question: str, model: str, **options: Any) -> None:
     """Force the budget on one question, and show the text as it is written."""
     styles: dict[str, dict[str, Any]] = {"thinking": {"dim": True}, "inserted": {"fg": "yellow"}, "answer": {}}
     for piece in api.ask(question, model, **options):
-        click.secho(display.plain(piece.text, keep="\n\t"), nl=False, **styles[piece.kind])
+        click.secho(plain(piece.text, keep="\n\t"), nl=False, **styles[piece.kind])
     click.echo()
 
 
@@ -78,7 +79,8 @@ def grade(file: Path) -> None:
     """
     from pydantic_core import to_json  # a user's row may hold what orjson refuses, such as a long integer
 
-    sys.stdout.buffer.writelines(to_json(row, inf_nan_mode="null", bytes_mode="hex") + b"\n" for row in api.grade(file))
+    for row in api.grade(file):
+        sys.stdout.buffer.write(to_json(row, inf_nan_mode="null", bytes_mode="hex") + b"\n")
     sys.stdout.flush()
 
 
@@ -88,14 +90,20 @@ def grade(file: Path) -> None:
 @click.option("--column", "columns", metavar="FIELD=COLUMN", multiple=True, callback=assignments, help="A column map.")
 def inspect(file: str, as_json: bool, columns: dict[str, str]) -> None:
     """Show how a pool or benchmark is read."""
-    found = api.inspect(file, columns=columns)
+    inspection = api.inspect(file, columns=columns)
     if as_json:
-        _print_lines(found.rows)
+        _print_lines(inspection.rows)
         return
-    first = next(found.rows, {})
-    click.echo(f"{found.format}, read as a {found.kind}: {bool(first) + sum(1 for _ in found.rows):,} rows\n")
-    rows = [[field, how, str(first.get(field, ""))[:PREVIEW_CHARACTERS]] for field, how in found.columns.items()]
-    click.echo("\n".join(display.table(["field", "from", "first row"], rows)))
+    first_row = next(inspection.rows, {})
+    count = sum(1 for _ in inspection.rows)
+    if first_row:
+        count += 1
+    click.echo(f"{inspection.format}, read as a {inspection.kind}: {count:,} rows\n")
+    rows = []
+    for field, origin in inspection.columns.items():
+        preview = str(first_row.get(field, ""))[:PREVIEW_CHARACTERS]
+        rows.append([field, origin, preview])
+    click.echo("\n".join(table_lines(["field", "from", "first row"], rows)))
 
 
 COMMANDS = [report, export, ask, grade, inspect]

@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from s1hpc import api
-from s1hpc.cli import display
 from s1hpc.cli.options import STAGE, planning
+from s1hpc.cli.status_display import following
+from s1hpc.cli.table import table_lines
+from s1hpc.cli.text import plain, short_path
 from s1hpc.errors import WorkError
 
 VERDICTS = {"passed": "ok", "failed": "FAIL", "skipped": "not needed", "not reached": "not reached"}
@@ -21,9 +23,12 @@ VERDICTS = {"passed": "ok", "failed": "FAIL", "skipped": "not needed", "not reac
 @click.option("--force", is_flag=True, help="Replace files that exist.")
 def init(to: Path | None, scripts: Path | None, force: bool) -> None:
     """Write a commented cluster profile from what Slurm says of this site."""
-    for path in api.init_scripts(scripts, force) if scripts else [api.init(to, force)]:
-        click.echo(f"Wrote {display.short(path)}")
-    if not scripts:
+    if scripts:
+        for path in api.init_scripts(scripts, force):
+            click.echo(f"Wrote {short_path(path)}")
+    else:
+        profile = api.init(to, force)
+        click.echo(f"Wrote {short_path(profile)}")
         click.echo("Read it through, then: s1hpc doctor")
 
 
@@ -34,10 +39,12 @@ def doctor(stages: tuple[str, ...], **options: Any) -> None:
     """Check a job against the cluster before it costs anything."""
     findings = api.doctor(*stages, **options)
     for name, problems in findings.items():
-        click.echo(f"{click.style('FAIL', 'red') if problems else click.style('ok  ', 'green')}  {name}")
+        verdict = click.style("FAIL", "red") if problems else click.style("ok  ", "green")
+        click.echo(f"{verdict}  {name}")
         for problem in problems:
-            click.echo(f"      {display.plain(problem)}")
-    sys.exit(2 if any(findings.values()) else 0)
+            click.echo(f"      {plain(problem)}")
+    if any(findings.values()):
+        sys.exit(2)
 
 
 @click.command()
@@ -46,7 +53,7 @@ def doctor(stages: tuple[str, ...], **options: Any) -> None:
 def fetch(stages: tuple[str, ...], **options: Any) -> None:
     """Download a job's models and data, so that its jobs run offline."""
     run = api.fetch(*stages, on_download=lambda name: click.echo(f"Fetching {name}", err=True), **options)
-    click.echo(f"Fetched; the revisions are pinned in {display.short(run / 'run.json')}")
+    click.echo(f"Fetched; the revisions are pinned in {short_path(run / 'run.json')}")
 
 
 @click.command()
@@ -62,21 +69,22 @@ def rehearse(stages: tuple[str, ...], local: bool, **options: Any) -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A lost terminal cancels it too, unless under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        with display.following(transient=True) as show:
+        with following(transient=True) as show:
             rehearsal = api.rehearse(*stages, local=local, on_status=show, **options)
     except KeyboardInterrupt:
         raise WorkError("the rehearsal was cancelled") from None
 
     rows = [[each.step, each.check, VERDICTS[each.verdict], each.detail] for each in rehearsal.findings]
-    click.echo("\n".join(display.table(["step", "check", "result", "detail"], rows)) + "\n")
+    click.echo("\n".join(table_lines(["step", "check", "result", "detail"], rows)) + "\n")
     if rehearsal.rates:
-        click.echo(display.plain(f"Later plans use these rates, from {display.short(rehearsal.rates[0].parent)}"))
+        click.echo(plain(f"Later plans use these rates, from {short_path(rehearsal.rates[0].parent)}"))
     if rehearsal.logs:
-        click.echo(display.plain(f"The logs are in {display.short(rehearsal.logs)}"))
+        click.echo(plain(f"The logs are in {short_path(rehearsal.logs)}"))
     if not rehearsal.passed:
         failed = dict.fromkeys(each.check for each in rehearsal.findings if each.verdict == "failed")
         raise WorkError(f"the rehearsal failed: {', '.join(failed)}")
-    click.echo(f"The rehearsal passed. Next: s1hpc {'run' if local else 'submit'}, with the same options")
+    command = "run" if local else "submit"
+    click.echo(f"The rehearsal passed. Next: s1hpc {command}, with the same options")
 
 
 COMMANDS = [init, doctor, fetch, rehearse]

@@ -7,7 +7,8 @@ from dataclasses import asdict
 import click
 
 from s1hpc import api
-from s1hpc.cli import display
+from s1hpc.cli.status_display import following, overview, run_status
+from s1hpc.cli.text import make_console, plain, short_path
 from s1hpc.launch.status import RunStatus
 
 
@@ -21,23 +22,19 @@ def status(run: str | None, watch: bool, as_json: bool) -> None:
     if watch:
         for each in runs:
             _wait(str(each))
-    found = api.status(*runs)
-    if as_json:
-        click.echo(json.dumps(asdict(found[0]) if run else [asdict(each) for each in found], indent=2))
-    elif len(found) == 1:
-        display.console().print(display.status(found[0]))
+    statuses = api.status(*runs)
+    if as_json and run:
+        click.echo(json.dumps(asdict(statuses[0]), indent=2))
+    elif as_json:
+        click.echo(json.dumps(list(map(asdict, statuses)), indent=2))
+    elif len(statuses) == 1:
+        make_console().print(run_status(statuses[0]))
     else:
-        lines = display.table(["run", "state", "steps done", "GPU-hours"], map(_summary, found))
-        click.echo("\n".join(lines) or "No runs here. `s1hpc run all --job demo` makes one.")
-
-
-def _summary(run: RunStatus) -> list[str]:
-    done, hours = sum(step.state == "done" for step in run.steps), sum(step.gpu_hours for step in run.steps)
-    return [display.short(run.run), run.state, f"{done}/{len(run.steps)}", f"{hours:.2f}"]
+        click.echo(overview(statuses))
 
 
 def _wait(run: str) -> RunStatus:
-    with display.following(transient=True) as show:
+    with following(transient=True) as show:
         return api.wait(run, show)
 
 
@@ -49,8 +46,9 @@ def wait(run: str) -> None:
     Exits with 0 only if all that was submitted is done.
     """
     final = _wait(run)
-    display.console().print(display.status(final))
-    sys.exit(0 if final.succeeded else 1)
+    make_console().print(run_status(final))
+    if not final.succeeded:
+        sys.exit(1)
 
 
 @click.command()
@@ -61,13 +59,15 @@ def wait(run: str) -> None:
 @click.option("--follow", "-f", is_flag=True, help="Go on until the step ends.")
 def logs(run: str, step: str, shard: int | None, rank: int, follow: bool) -> None:
     """Print the log of a step, or of a stage's steps."""
-    shown = None
+    current_log = None
     for log, text in api.logs(run, step, shard, rank, follow):
-        if log != shown:
-            click.echo(display.plain(f"==> {display.short(shown := log)} <=="), err=True)
-        click.echo(display.plain(text.decode(errors="replace"), keep="\n\r\t"), nl=False)
-    if shown is None:
-        click.echo(f"{step} has logged nothing{'' if shard is None else f' for shard {shard}'}.", err=True)
+        if log != current_log:
+            current_log = log
+            click.echo(plain(f"==> {short_path(log)} <=="), err=True)
+        click.echo(plain(text.decode(errors="replace"), keep="\n\r\t"), nl=False)
+    if current_log is None:
+        which_shard = "" if shard is None else f" for shard {shard}"
+        click.echo(f"{step} has logged nothing{which_shard}.", err=True)
 
 
 @click.command()
@@ -75,7 +75,10 @@ def logs(run: str, step: str, shard: int | None, rank: int, follow: bool) -> Non
 def cancel(run: str) -> None:
     """End a run's jobs. Finished work stays."""
     ended = api.cancel(run)
-    click.echo(f"Cancelled {', '.join(ended)}." if ended else "Nothing is queued or running.")
+    if ended:
+        click.echo(f"Cancelled {', '.join(ended)}.")
+    else:
+        click.echo("Nothing is queued or running.")
 
 
 COMMANDS = [status, wait, logs, cancel]

@@ -54,9 +54,9 @@ def _engines(run: Snapshot) -> dict[str, str]:
 
 def _engine_text(record: dict[str, Any]) -> str:
     """As in "vllm 0.11.0 (bfloat16, tensor 2, pipeline 1)"."""
-    if record["version"] is None:
-        return f"{record['engine']} of an unrecorded version (from the cache)"
-    details = [record["dtype"]]
-    if record.get("parallelism"):
-        details.append(record["parallelism"])
-    return f"{record['engine']} {record['version']} ({', '.join(details)})"
+    engine = record["engine"] or "an unrecorded engine"
+    version = record["version"] or "of an unrecorded version"
+    details = [record[key] for key in ("dtype", "parallelism") if record.get(key)]
+    if details:
+        return f"{engine} {version} ({', '.join(details)})"
+    return f"{engine} {version}"

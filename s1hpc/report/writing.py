@@ -6,9 +6,9 @@ from s1hpc.errors import UserError
 from s1hpc.report import formats
 from s1hpc.report.cells import COLUMNS
 from s1hpc.report.escaping import write_csv
+from s1hpc.report.figures import write_figures
 from s1hpc.report.findings import overlap_notes
 from s1hpc.report.page import write_page
-from s1hpc.report.figures import write_figures
 from s1hpc.report.summary import Report
 from s1hpc.report.tables import tables
 from s1hpc.store.files import write_json, write_text

@@ -16,13 +16,13 @@ from rich.console import Console
 
 from fake_run import fake_run, reply, scripted, sums, thinker
 from s1hpc import api
+from s1hpc.cli.report_display import show_report
 from s1hpc.cli.results import report as report_command
 from s1hpc.errors import UserError
-from s1hpc.report import escaping, export, formats, plots
+from s1hpc.report import escaping, export, formats, scaling_plots
 from s1hpc.report.steps import write_report
 from s1hpc.report.summary import summarise
 from s1hpc.report.tables import tables
-from s1hpc.report.terminal import show
 from s1hpc.settings.job import Job
 from s1hpc.store.task import Task
 
@@ -35,7 +35,8 @@ def report(run, out):
 
 
 def printed(summary, width=80):
-    show(summary, Console(file=(file := io.StringIO()), width=width))
+    file = io.StringIO()
+    show_report(summary, Console(file=file, width=width))
     return file.getvalue()
 
 
@@ -99,7 +100,7 @@ def test_a_folder_that_cannot_be_written_is_the_users_error(tmp_path):
 @pytest.mark.parametrize("settings", [["cap0"], ["cap0", "cap16", "wait0", "wait2", "min32"], ["cap100", "cap30000"]])
 def test_the_plot_shows_every_setting_within_its_axes(tmp_path, settings):
     summary = summarise([fake_run(tmp_path, models={"m": settings}, write=thinker(["word " * 30000]))])
-    [axes] = plots.scaling(summary).axes
+    [axes] = scaling_plots.scaling(summary).axes
     points = {tuple(line.get_xydata()[0]) for line in axes.lines if line.get_marker() != "None"}
     assert points == {(row["mean_thinking_tokens"], row["accuracy"]) for row in summary.rows}
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom, binomtest, norm
 
 from s1hpc.report import statistics
-from s1hpc.report.statistics import Point
+from s1hpc.report.statistics import CurvePoint
 
 
 @pytest.mark.parametrize("right", [0, 1, 15, 29, 30])
@@ -97,9 +97,13 @@ def test_majority(votes, winner):
     assert statistics.majority(votes) == winner
 
 
+def curve(*pairs):
+    return [CurvePoint(tokens=tokens, accuracy=accuracy) for tokens, accuracy in pairs]
+
+
 def test_scaling_merges_equal_points_and_leaves_out_zero():
-    assert statistics.scaling([Point(0, 90), Point(100, 10), Point(400, 20), Point(400, 40)]) == pytest.approx(10)
-    assert statistics.scaling([Point(0, 0), Point(7, 10), Point(7, 20)]) is None
+    assert statistics.scaling(curve((0, 90), (100, 10), (400, 20), (400, 40))) == pytest.approx(10)
+    assert statistics.scaling(curve((0, 0), (7, 10), (7, 20))) is None
 
 
 def test_the_papers_seven_methods(shared):
@@ -108,7 +112,11 @@ def test_the_papers_seven_methods(shared):
     for method in methods.values():
         tokens, expected = method["avg_thinking_tokens"], method["recomputed"]
         accuracies = [100 * right / 30 for right in method["correct_of_30"]]
-        points = list(map(Point, tokens, accuracies, method["a_min"] or [None] * len(tokens), method["a_max"]))
+        minimums = method["a_min"] or [0] * len(tokens)
+        points = [
+            CurvePoint(tokens=length, accuracy=accuracy, minimum=minimum or 0, cap=cap)
+            for length, accuracy, minimum, cap in zip(tokens, accuracies, minimums, method["a_max"], strict=True)
+        ]
         assert statistics.control(points) == pytest.approx(expected["control"])
         assert statistics.scaling(points) == pytest.approx(expected["scaling_log2"], abs=0.005)
         assert statistics.performance(points) == pytest.approx(expected["performance"], abs=0.05)
