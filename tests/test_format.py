@@ -6,6 +6,7 @@
 import csv
 import json
 import os
+from dataclasses import replace
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
@@ -14,12 +15,22 @@ import pytest
 from commands import ROOT, s1hpc, sh
 from s1hpc import api
 from s1hpc.errors import UserError, WorkError
+from s1hpc.plan.work import WORK
+from s1hpc.store.steps import Role
 
 MADE_IN = "/tmp/s1hpc-format-1"
 PROBLEMS = 5
 MAX_ANSWER = 4
 REGRADING = {"grade", "report"}
 """What a finished run of format 1 has to do again, because the built-in grader has changed since."""
+
+
+@pytest.fixture(autouse=True)
+def first_versions_of_format_2(monkeypatch):
+    """A later version rightly redoes its step. Here that would hide what the change of format redoes."""
+    for role, work in WORK.items():
+        version = 2 if role in (Role.JUDGE, Role.SELECT, Role.GRADE) else 1
+        monkeypatch.setitem(WORK, role, replace(work, version=version))
 
 
 def table(folder):
@@ -122,9 +133,9 @@ def test_an_old_run_takes_a_new_cap_without_training_or_thinking_again(old_runs)
     old_engine_records = {stamp(path) for path in engine_records()}
     planned = []
 
-    api.run(run="finished", settings={"eval.caps": [8, 20, 32]}, on_plan=planned.append)
+    api.run("eval", run="finished", settings={"eval.caps": [8, 20, 32]}, on_plan=planned.append)
 
-    assert set(planned[0].todo) == {"eval-base", "eval-trained", *REGRADING}
+    assert set(planned[0].todo) == {"eval-base", "eval-trained", "grade"}
     assert stamp("finished/train/model/model.safetensors") == old_weights
     rows = list(api.export("finished"))
     kept_rows = [row for row in rows if row["setting"] != "cap20"]
@@ -137,7 +148,7 @@ def test_an_old_run_takes_a_new_cap_without_training_or_thinking_again(old_runs)
     assert len(decoded) == 2
     assert all(0 < tokens <= PROBLEMS * MAX_ANSWER for tokens in decoded), decoded
 
-    assert api.preview(run="finished").todo == {}
+    assert api.preview("eval", run="finished").todo == {}
     earlier_caps = api.preview(run="finished", settings={"eval.caps": [8, 32]})
     assert set(earlier_caps.todo) == REGRADING, "the results of the earlier settings are lost"
     assert read_json("finished/run.json")["format"] == 2
