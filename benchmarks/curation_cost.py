@@ -32,11 +32,17 @@ def simulate(count: int, undecidable: float, folder: Path) -> None:
     rng = random.Random(0)
     problems = [json.loads(line) for line in (DATA / "pool/math_train.jsonl").open()]
     problems = [one for one in problems if one["answer"] and "[asy]" not in one["problem"]]
-    rows, right, wrong, attempts = [], {}, {}, list[str]()
+    rows = []
+    right = {}
+    wrong = {}
+    attempts: list[str] = []
     for number in range(count):
-        index, fate = rng.randrange(len(problems)), rng.uniform(0, POOL)
+        index = rng.randrange(len(problems))
+        fate = rng.uniform(0, POOL)  # Where in the paper's funnel the row lies.
         problem = problems[index]
-        question = f"{problem['problem']} (No. {number}){' ![Image](1.png)' if WELL_FORMED < fate < COMPLETE else ''}"
+        question = f"{problem['problem']} (No. {number})"
+        if WELL_FORMED < fate < COMPLETE:
+            question += " ![Image](1.png)"
         right[question] = problem["solution"]
         others = (problems[index - back] for back in range(1, len(problems)))
         wrong[question] = next(other["solution"] for other in others if other["answer"] != problem["answer"])
@@ -52,9 +58,13 @@ def simulate(count: int, undecidable: float, folder: Path) -> None:
 
     def solver(model: str, questions: list[str], *_: Any, **__: Any) -> list[PlainReply]:
         attempts.extend(questions)
-        texts = [(right if rng.random() < SOLVES[model] else wrong)[question] for question in questions]
-        # Equal texts would share one stored verdict, which two real models' attempts never do.
-        return [PlainReply("", f"{model} writes:\n{text}", "model") for text in texts]
+        replies = []
+        for question in questions:
+            solutions = right if rng.random() < SOLVES[model] else wrong
+            # Equal texts would share one stored verdict, which two real models' attempts never do.
+            answer = f"{model} writes:\n{solutions[question]}"
+            replies.append(PlainReply(thinking="", answer=answer, ended_by="model"))
+        return replies
 
     def claude(request: Request) -> dict[str, str]:
         if "code" in request.schema["properties"]:
@@ -69,7 +79,8 @@ def simulate(count: int, undecidable: float, folder: Path) -> None:
     }
     with ClaudeServer(claude) as server, mock.patch("s1hpc.curate.generating.plain_replies", solver):
         funnel = json.loads((do_steps(folder / "run", job, "select")["select"].folder / "funnel.json").read_text())
-    calls, batched = len(server.billed), sum(request.batched for request in server.billed)
+    calls = len(server.billed)
+    batched = len([request for request in server.billed if request.batched])
     print(f"simulation, {count} rows, {undecidable:.0%} of the references undecidable; dropped: {funnel['dropped']}")
     print(f"  Claude calls    {calls} against {4 * count}: {4 * count / calls:.2f}x fewer (target at 30%: 3x)")
     print(f"  at batch prices {4 * count / (calls - batched / 2):.2f}x less, if all calls are of one size (6x)")

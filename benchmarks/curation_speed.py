@@ -50,18 +50,26 @@ class Usage(NamedTuple):
 
 
 def real_traces() -> list[str]:
-    files = sorted((DATA / "traces").iterdir())
-    rows = [json.load(path.open()) if path.suffix == ".json" else map(json.loads, path.open()) for path in files]
-    return [max((text for text in row.values() if isinstance(text, str)), key=len) for file in rows for row in file]
+    """The longest text of each row."""
+    traces = []
+    for path in sorted((DATA / "traces").iterdir()):
+        rows = json.load(path.open()) if path.suffix == ".json" else map(json.loads, path.open())
+        for row in rows:
+            texts = [value for value in row.values() if isinstance(value, str)]
+            traces.append(max(texts, key=len))
+    return traces
 
 
 def write_pool(path: Path, count: int, metadata_kb: int) -> None:
-    rng, text = random.Random(0), "\n".join(real_traces())
+    rng = random.Random(0)
+    text = "\n".join(real_traces())
     problems = [json.loads(line) for line in (DATA / "pool/math_train.jsonl").open()]
     with path.open("w") as file:
         for number in range(count):
-            problem, length = rng.choice(problems), 1 + round(rng.triangular(0, 2 * MEAN_CHARACTERS))
-            start, letters = rng.randrange(len(text) - length), rng.sample(string.ascii_lowercase, 26)
+            problem = rng.choice(problems)
+            length = 1 + round(rng.triangular(0, 2 * MEAN_CHARACTERS))
+            start = rng.randrange(len(text) - length)
+            letters = rng.sample(string.ascii_lowercase, 26)
             digits = str.maketrans(string.digits, "".join(rng.sample(string.digits, 10)))
             parts = VARIABLE.split(text[start : start + length].translate(digits))
             parts[1::2] = [letters[ord(letter) - ord("a")] for letter in parts[1::2]]
@@ -144,13 +152,18 @@ def our_step(pool: Path, model: Path, name: str, shards: int = 1, processes: int
 
 def compare(pool: Path, count: int, model: Path, options: argparse.Namespace) -> tuple[float, float]:
     """Returns our CPU seconds without and with lengths."""
-    every, theirs, ours = max(count // TOKENIZED_ROWS, 1), [], []
+    every = max(count // TOKENIZED_ROWS, 1)
+    theirs = []
+    ours = []
     for _ in range(options.repeats):
         theirs.append(alone(reference_rules, pool, every))
         ours.append([our_step(pool, model, name) for name in ("filter", "dedupe")])
-    (rules, sample), (filtering, dedupe) = min(theirs), min(ours)
+    rules, sample = min(theirs)
+    filtering, dedupe = min(ours)
     select = our_step(pool, model, "select")
-    lengths, own_rules = reference_lengths(sample, model)[0] * every, filtering.cpu + dedupe.cpu
+    sample_seconds, _ = reference_lengths(sample, model)
+    lengths = sample_seconds * every
+    own_rules = filtering.cpu + dedupe.cpu
     print(
         f"{count} rows, {pool.stat().st_size / 1e9:.2f} GB; CPU seconds of one process; load {os.getloadavg()[0]:.1f}"
     )
@@ -162,7 +175,8 @@ def compare(pool: Path, count: int, model: Path, options: argparse.Namespace) ->
     print(f"  with lengths         {(rules.cpu + lengths) / (own_rules + select.cpu):.2f}x faster (target: 3x)")
     for shards in options.arrays:
         array, last = (our_step(pool, model, name, shards, options.processes) for name in ("filter", "dedupe"))
-        path, wall = array.cpu + last.cpu, array.wall + last.wall
+        path = array.cpu + last.cpu
+        wall = array.wall + last.wall
         print(
             f"  rules in {shards} shards: wall {wall:.1f} on {options.processes} processes, {rules.wall / wall:.1f}x;"
         )
@@ -171,7 +185,8 @@ def compare(pool: Path, count: int, model: Path, options: argparse.Namespace) ->
 
 
 def distinct_traces(model: Path) -> None:
-    traces, count = real_traces(), TokenCounter(model)
+    traces = real_traces()
+    count = TokenCounter(model)
     seconds, plain = reference_lengths(traces, model)
     usage, counts = timed(lambda: list(map(count, traces)))
     print(f"{len(traces)} distinct real traces: counted {seconds / usage.cpu:.1f}x faster, equal: {counts == plain}")
@@ -186,7 +201,8 @@ def main() -> None:
     parser.add_argument("--arrays", type=int, nargs="*", default=[2, 15], help="further shard counts of `filter`")
     parser.add_argument("--processes", type=int, default=1, help="tasks of those arrays that run at once")
     options = parser.parse_args()
-    model, seconds = model_folder(options.model, None, weights=False), []
+    model = model_folder(options.model, None, weights=False)
+    seconds = []
     for count in options.rows:
         with tempfile.TemporaryDirectory() as folder:
             pool = Path(folder, "pool.jsonl")

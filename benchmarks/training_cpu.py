@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,36 +29,38 @@ from trl import SFTConfig, SFTTrainer  # type: ignore[import-not-found, unused-i
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
 from s1hpc.settings.train import Train
-from s1hpc.train.batches import Sample
+from s1hpc.train.batches import TrainingSample, total_tokens
 from s1hpc.train.layout import choose_layout, keep_freed_memory
-from s1hpc.train.ranks import joined
+from s1hpc.train.ranks import process_group
 from s1hpc.train.trainer import Objective, Trainer
 
 TARGET = 1.3
 LEARNING_RATE = 1e-5
-Batches = list[list[Sample]]
+Batches = list[list[TrainingSample]]
 Tick = Callable[[float], None]
 """Called with the loss at the end of each step."""
 
 
 def read_batches(folder: Path, steps: int, size: int, longest: int) -> Batches:
-    chat, samples = Chat.load(folder, "s1", training=True), []
+    chat = Chat.load(folder, "s1", training=True)
+    samples = []
     for row in json.loads(Path(os.environ["S1HPC_TEST_DATA"], "data/traces/gsm8k_deepseek-r1.json").read_bytes()):
         thinking, _, answer = row["deepseek-reasoner (question)"].partition("</think>")
         ids, first_target = chat.training_ids(row["question"], thinking, answer)
         if answer and len(ids) <= longest:
-            samples.append(Sample(torch.tensor(ids), first_target))
+            samples.append(TrainingSample(ids=torch.tensor(ids), first_target=first_target))
     return [samples[step * size : (step + 1) * size] for step in range(steps)]
 
 
 def ours(folder: Path, batches: Batches, tick: Tick) -> None:
-    config, longest = AutoConfig.from_pretrained(folder), max(len(sample) for batch in batches for sample in batch)
-    with joined("cpu") as ranks:
+    config = AutoConfig.from_pretrained(folder)
+    longest = max(map(len, chain.from_iterable(batches)))
+    with process_group("cpu") as ranks:
         layout = choose_layout(Train(dtype="bfloat16"), config, longest, ranks)
-        trainer = Trainer(config, ranks, layout, Objective("token"))  # As TRL weighs an accumulated batch.
+        trainer = Trainer(config, ranks, layout, Objective(weighting="token"))  # As TRL weighs an accumulated batch.
         trainer.model.load(folder)
         for batch in batches:
-            tick(trainer.step(batch, LEARNING_RATE)[0])
+            tick(trainer.step(batch, LEARNING_RATE).loss)
 
 
 def trl(folder: Path, batches: Batches, tick: Tick, recompute: bool) -> None:
@@ -66,11 +69,10 @@ def trl(folder: Path, batches: Batches, tick: Tick, recompute: bool) -> None:
             if "loss" in logs:
                 tick(logs["loss"])
 
-    rows = [
-        {"input_ids": sample.ids.tolist(), "completion_mask": [0] * sample.first_target + [1] * sample.targets}
-        for batch in batches
-        for sample in batch
-    ]
+    rows = []
+    for sample in chain.from_iterable(batches):
+        completion_mask = [0] * sample.first_target + [1] * sample.target_count
+        rows.append({"input_ids": sample.ids.tolist(), "completion_mask": completion_mask})
     with tempfile.TemporaryDirectory() as output:
         settings = SFTConfig(
             output,
@@ -105,7 +107,8 @@ def measure(name: str, train: Callable[[Path, Batches, Tick], None], folder: Pat
     train(folder, batches, lambda loss: ticks.append((time.process_time(), time.perf_counter(), loss)))
     gc.collect()
     cpu, wall, losses = zip(*ticks, strict=True)
-    rate: float = sum(len(sample) for batch in batches[1:] for sample in batch) / (cpu[-1] - cpu[0])
+    timed_tokens = sum(map(total_tokens, batches[1:]))
+    rate: float = timed_tokens / (cpu[-1] - cpu[0])
     print(
         f"{name}: {rate:.0f} tokens a CPU-second ({cpu[-1] - cpu[0]:.0f} CPU-s, {wall[-1] - wall[0]:.0f} s of wall "
         f"time, load {os.getloadavg()[0]:.1f}); losses {' '.join(f'{loss:.3f}' for loss in losses)}",

@@ -42,15 +42,18 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from paper_lengths import paper_steps  # type: ignore[import-not-found, unused-ignore]
 from s1hpc.train import attention
-from s1hpc.train.batches import Sample, balance, share, share_tokens, target_weights
+from s1hpc.train.batches import TrainingSample, balance, local_batch, local_tokens, random_sample, target_weights
 from s1hpc.train.kernels import KERNELS, choose_kernel
-from s1hpc.train.memory import GIB, Memory, flops
+from s1hpc.train.memory import BFLOAT16_BYTES, FLOAT32_BYTES, GIB, Memory, flops
 from s1hpc.train.model import Decoder
-from s1hpc.train.ranks import Ranks, joined
+from s1hpc.train.ranks import Ranks, process_group
 from s1hpc.train.trainer import Layout, Objective, Trainer
 
 TARGETS = {"s1K": 2.0, "s1K-1.1": 2.5}
-LAYERS, NODES, GROUP = 64, 2, 8
+LAYERS = 64
+NODES = 2
+GROUP = 8
+"""The sequence-parallel size: the GPUs of a node."""
 RANKS = NODES * GROUP
 CARD_BYTES = 79 * GIB
 """What torch finds on an H100 of 80 GB."""
@@ -74,19 +77,22 @@ def qwen(layers: int, shrink: int = SHRINK) -> Any:
 
 def full_memory() -> Memory:
     """Of the real job. `Shape` would need pydantic, so the parameters are counted."""
+    config = qwen(LAYERS, shrink=1)
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config := qwen(LAYERS, shrink=1))
+        model = AutoModelForCausalLM.from_config(config)
     layer = sum(weight.numel() for weight in model.model.layers[0].parameters())
     shape: Any = SimpleNamespace(**config.to_dict(), parameters=model.num_parameters(), layer_parameters=layer)
     return Memory(shape, CARD_BYTES, shards=RANKS)
 
 
-def random_batch(lengths: list[int]) -> list[Sample]:
-    return [Sample(torch.randint(qwen(1).vocab_size, (length,)), 1) for length in lengths]
+def random_batch(lengths: list[int]) -> list[TrainingSample]:
+    return [random_sample(length, qwen(1).vocab_size) for length in lengths]
 
 
-def shrunk(sample: Sample) -> Sample:
-    return sample if ON_GPU else Sample(sample.ids[:: 8 * SHRINK], 1)
+def shrunk(sample: TrainingSample) -> TrainingSample:
+    if ON_GPU:
+        return sample
+    return replace(sample, ids=sample.ids[:: 8 * SHRINK])
 
 
 def typical_steps(name: str, count: int) -> list[list[int]]:
@@ -95,7 +101,7 @@ def typical_steps(name: str, count: int) -> list[list[int]]:
     return [steps[math.floor((index + 0.5) / count * len(steps))] for index in range(count)]
 
 
-def busier_packs(batch: list[Sample], memory: Memory) -> list[list[Sample]]:
+def busier_packs(batch: list[TrainingSample], memory: Memory) -> list[list[TrainingSample]]:
     """For each pass, the pack of the node that the other waits for."""
     passes = balance(batch, NODES, memory.pass_tokens() * GROUP, partial(flops, memory.shape))
     return [packs[0] for packs in passes]
@@ -119,16 +125,18 @@ class Reference:
         self.model.model.layers.extend([self.model.model.layers[0]] * (LAYERS - 1))
         self.model.config.layer_types *= LAYERS
 
-    def step(self, batch: list[Sample], warming: bool) -> None:
+    def step(self, batch: list[TrainingSample], warming: bool) -> None:
         self.model.config.num_hidden_layers = 1 if warming else LAYERS
-        longest = shrunk(Sample(max(batch, key=len).ids[:REFERENCE_CUT], 1))
-        ids = longest.ids[None].to(self.model.device)
+        longest = max(batch, key=len)
+        cut = replace(longest, ids=longest.ids[:REFERENCE_CUT])
+        ids = shrunk(cut).ids[None].to(self.model.device)
         self.model(ids, labels=ids).loss.backward()
 
 
 class Ours:
     def __init__(self, weights: Any, kernel: str, memory: Memory, device: torch.device) -> None:
-        self.memory, self.device = memory, device
+        self.memory = memory
+        self.device = device
         node = dist.new_subgroups(GROUP)[0]
         self.model = Decoder(qwen(LAYERS), KERNELS[kernel](), node, compiled=ON_GPU)
         self.model.model.rotary_emb = weights.model.rotary_emb
@@ -137,17 +145,19 @@ class Ours:
             setattr(self.model.get_submodule(owner), name, weights.get_parameter(path))
         self.passes: list[str] = []
 
-    def step(self, batch: list[Sample], warming: bool) -> None:
+    def step(self, batch: list[TrainingSample], warming: bool) -> None:
         self.passes = []
         self.model.model.config.num_hidden_layers = 3 if warming else LAYERS
         for index, pack in enumerate(busier_packs(batch, self.memory)):
-            tokens = share_tokens(pack, GROUP)
+            tokens = local_tokens(pack, GROUP)
             recomputed = self.memory.least_recomputed(tokens, accumulating=index > 0)
             self.passes.append(f"{tokens} tokens, recomputing {recomputed.whole} layers and {recomputed.mlp} MLPs")
             # Three layers meet every graph that the compiler needs.
             self.model.recompute(replace(recomputed, whole=1, mlp=1) if warming else recomputed)
             pack = list(map(shrunk, pack))
-            self.model(share(pack, target_weights(pack, "sample"), 0, GROUP, self.device)).backward()
+            weights = target_weights(pack, "sample")
+            local = local_batch(pack, weights, rank_in_group=0, sequence_parallel_size=GROUP, device=self.device)
+            self.model(local).backward()
 
 
 def compare_passes(count: int, kernel: str, memory: Memory, device: torch.device) -> None:
@@ -181,8 +191,15 @@ class LocalCollective:
 
 
 def first_rank(kernel: str, memory: Memory, device: torch.device) -> Trainer:
-    layout = Layout(replace(memory, compiled=ON_GPU), torch.bfloat16, kernel, GROUP, memory.pass_tokens())
-    trainer = Trainer(qwen(LAYERS if ON_GPU else 2), Ranks(0, RANKS, GROUP, device), layout, Objective())
+    layout = Layout(
+        memory=replace(memory, compiled=ON_GPU),
+        dtype=torch.bfloat16,
+        kernel=kernel,
+        sequence_parallel_size=GROUP,
+        micro_batch_tokens=memory.pass_tokens(),
+    )
+    ranks = Ranks(rank=0, world_size=RANKS, per_node=GROUP, device=device)
+    trainer = Trainer(qwen(LAYERS if ON_GPU else 2), ranks, layout, Objective())
     for module in trainer.model.modules():
         if isinstance(module, FSDPModule):
             module.set_custom_all_gather(LocalCollective())  # type: ignore[arg-type]
@@ -193,26 +210,28 @@ def first_rank(kernel: str, memory: Memory, device: torch.device) -> Trainer:
     return trainer
 
 
-def link_seconds(batch: list[Sample], memory: Memory) -> tuple[float, float]:
+def link_seconds(batch: list[TrainingSample], memory: Memory) -> tuple[float, float]:
     """A step's time in the exchanges for attention, which nothing hides, and in FSDP's collectives."""
-    shape, exchanged, sharded = memory.shape, 0.0, 0.0
+    shape = memory.shape
+    exchanged = 0.0
+    sharded = 0.0
     # Queries, keys, values and the output, in bfloat16.
-    token_bytes = 2 * 2 * (shape.num_attention_heads + shape.num_key_value_heads) * shape.head_dim
+    token_bytes = BFLOAT16_BYTES * 2 * (shape.num_attention_heads + shape.num_key_value_heads) * shape.head_dim
     for index, pack in enumerate(busier_packs(batch, memory)):
-        tokens = share_tokens(pack, GROUP)
+        tokens = local_tokens(pack, GROUP)
         layer_passes = 2 * LAYERS + memory.least_recomputed(tokens, accumulating=index > 0).whole
         exchanged += layer_passes * tokens * token_bytes * (GROUP - 1) / GROUP
         # Two gathers in bfloat16, and a reduction in float32.
-        sharded += (2 + 2 + 4) * shape.parameters * (RANKS - 1) / RANKS
+        sharded += (2 * BFLOAT16_BYTES + FLOAT32_BYTES) * shape.parameters * (RANKS - 1) / RANKS
     return exchanged / EXCHANGE_BYTES_PER_SECOND, sharded / FSDP_BYTES_PER_SECOND
 
 
 def time_whole_steps(count: int, kernel: str, memory: Memory, device: torch.device) -> None:
     trainer = first_rank(kernel, memory, device)
 
-    def step(batch: list[Sample]) -> None:
-        _, norm = trainer.step(list(map(shrunk, batch)), learning_rate=1e-6)
-        if not math.isfinite(norm):
+    def step(batch: list[TrainingSample]) -> None:
+        outcome = trainer.step(list(map(shrunk, batch)), learning_rate=1e-6)
+        if not math.isfinite(outcome.grad_norm):
             sys.exit("the gradient is not finite, so the optimiser was skipped and the times mean nothing")
 
     for name in TARGETS:
@@ -244,15 +263,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=5 if ON_GPU else 1, help="timed steps for each data set")
     parser.add_argument("--attention", choices=["auto", *KERNELS], default="auto")
-    arguments, start, memory = parser.parse_args(), time.perf_counter(), full_memory()
-    with joined("cuda" if ON_GPU else "cpu") as ranks:
+    arguments = parser.parse_args()
+    start = time.perf_counter()
+    memory = full_memory()
+    with process_group("cuda" if ON_GPU else "cpu") as ranks:
         kernel = choose_kernel(arguments.attention, qwen(1), qwen(1).head_dim, torch.bfloat16, ranks)
     name = torch.cuda.get_device_name() if ON_GPU else "CPU"
     print(f"{name}, torch {torch.__version__}, transformers {transformers.__version__}, attention by {kernel}")
 
     dist.init_process_group("fake", rank=0, world_size=RANKS, store=FakeStore())
     # Each rank is sent as much as it sends, so keeping it gives attention the sizes that it has in the real job.
-    attention._exchange = lambda parts, group: parts.contiguous()
+    attention._all_to_all = lambda parts, group: parts.contiguous()
     compare_passes(arguments.steps, kernel, memory, ranks.device)
     gc.collect()  # The layers' forward functions form cycles that hold the weights.
     time_whole_steps(arguments.steps, kernel, memory, ranks.device)

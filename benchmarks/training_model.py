@@ -30,7 +30,11 @@ def busier_node_flops(lengths: list[int], memory: Memory) -> int:
     sample_flops = partial(flops, memory.shape)
     samples = [range(length) for length in lengths]  # Only their lengths are looked at.
     passes = balance(samples, NODES, memory.pass_tokens() * GPUS_PER_NODE, sample_flops)  # type: ignore[arg-type]
-    return sum(sample_flops(len(sample)) for packs in passes for sample in packs[0])
+    total = 0
+    for packs in passes:
+        busier_pack = packs[0]
+        total += sum(sample_flops(len(sample)) for sample in busier_pack)
+    return total
 
 
 def main() -> None:

@@ -20,11 +20,12 @@ from s1hpc.errors import Interrupted
 from s1hpc.models.shapes import Shape, known_shape
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
+from s1hpc.store.steps import Role
 from s1hpc.train import export, kernels, loss
-from s1hpc.train.batches import Documents, Sample, balance, share, share_tokens, target_weights
+from s1hpc.train.batches import Documents, TrainingSample, balance, local_batch, local_tokens, target_weights
 from s1hpc.train.memory import GIB, Memory, Recomputed, flops
 from s1hpc.train.model import Decoder
-from s1hpc.train.ranks import joined
+from s1hpc.train.ranks import process_group
 from s1hpc.train.selftest import gradient_error
 from s1hpc.train.trainer import Layout, Objective, Trainer
 from s1hpc.worker.calling import call, task_of
@@ -60,7 +61,10 @@ def on_ranks(count, function, *arguments, per_node=None):
         for process in processes:
             process.start()
         try:
-            while running := [process.sentinel for process in processes if process.exitcode is None]:
+            while True:
+                running = [process.sentinel for process in processes if process.exitcode is None]
+                if not running:
+                    break
                 assert wait(running, timeout=600), "the ranks hang"
                 assert not any(process.exitcode for process in processes), "a rank failed"
         finally:
@@ -91,7 +95,27 @@ def random_model(folder, family, **changes):
 
 def random_batch(lengths):
     random = torch.Generator().manual_seed(0)
-    return [Sample(torch.randint(VOCABULARY, (length,), generator=random), 1 + length // 5) for length in lengths]
+    batch = []
+    for length in lengths:
+        ids = torch.randint(VOCABULARY, (length,), generator=random)
+        batch.append(TrainingSample(ids=ids, first_target=1 + length // 5))
+    return batch
+
+
+def first_local_batch(pack, batch, sequence_parallel_size):
+    weights = target_weights(batch, "sample")
+    return local_batch(pack, weights, rank_in_group=0, sequence_parallel_size=sequence_parallel_size, device="cpu")
+
+
+def plain_layout(memory, ranks, **changes):
+    layout = Layout(
+        memory=memory,
+        dtype=torch.float32,
+        kernel="sdpa",
+        sequence_parallel_size=ranks.per_node,
+        micro_batch_tokens=4096,
+    )
+    return replace(layout, **changes)
 
 
 def stock_model(folder):
@@ -112,23 +136,30 @@ def stock_loss(model, batch, weighting="sample"):
 def gradient_errors(cases):
     """For each case, the worst relative error of the loss and of any tensor's gradient."""
     loss.LOSS_CHUNK_TOKENS = kernels.SOFTCAP_QUERIES = 40
-    with joined("cpu") as ranks:
+    with process_group("cpu") as ranks:
         return [_gradient_error(ranks, **case) for case in cases]
 
 
 def _gradient_error(
     ranks, folder, lengths, shards=None, weighting="sample", offload=False, compiled=False, leaky=False, **changes
 ):
-    config, batch = AutoConfig.from_pretrained(folder), random_batch(lengths)
-    memory = Memory(Shape.from_config(config.to_dict()), math.inf, shards or ranks.size, offload, 4, compiled)
-    layout = replace(Layout(memory, torch.float32, "sdpa", ranks.per_node, 4096), **changes)
-    trainer = Trainer(config, ranks, layout, Objective(weighting))
+    config = AutoConfig.from_pretrained(folder)
+    batch = random_batch(lengths)
+    memory = Memory(
+        shape=Shape.from_config(config.to_dict()),
+        capacity_bytes=math.inf,
+        shards=ranks.world_size if shards is None else shards,
+        offload=offload,
+        value_bytes=4,
+        compiled=compiled,
+    )
+    trainer = Trainer(config, ranks, plain_layout(memory, ranks, **changes), Objective(weighting=weighting))
     trainer.model.load(folder)
     if leaky:
         trainer.model.kernel = leaky_kernel
     found = trainer.backward(batch)
     grads = {name: weight.grad.full_tensor() for name, weight in trainer.model.named_parameters()}
-    if not ranks.first:
+    if not ranks.is_first:
         return None
     stock = stock_model(folder)
     expected = stock_loss(stock, batch, weighting)
@@ -138,23 +169,24 @@ def _gradient_error(
 
 
 def leaky_kernel(query, key, value, _documents, scores):
-    return kernels.sdpa()(query, key, value, Documents.of([len(query)], query.device), scores)
+    return kernels.sdpa()(query, key, value, Documents.from_lengths([len(query)], query.device), scores)
 
 
 def errors_of_kernels(folder):
     kernels.KERNELS["leaky"] = lambda: leaky_kernel
     config = AutoConfig.from_pretrained(folder)
-    with joined("cpu") as ranks:
-        memory = Memory(Shape.from_config(config.to_dict()), math.inf, ranks.size, compiled=False)
-        return {
-            (kernel, dtype): gradient_error(config, ranks, Layout(memory, dtype, kernel, ranks.size, 4096))
-            for kernel in ("sdpa", "leaky")
-            for dtype in (torch.float32, torch.bfloat16)
-        }
+    with process_group("cpu") as ranks:
+        memory = Memory(Shape.from_config(config.to_dict()), math.inf, ranks.world_size, compiled=False)
+        errors = {}
+        for kernel in ("sdpa", "leaky"):
+            for dtype in (torch.float32, torch.bfloat16):
+                layout = plain_layout(memory, ranks, dtype=dtype, kernel=kernel)
+                errors[kernel, dtype] = gradient_error(config, ranks, layout)
+        return errors
 
 
 class StopAfter(threading.Event):
-    """The warning signal, arriving during a given step."""
+    """The warning signal, arriving during a given optimizer step."""
 
     def __init__(self, step):
         self.calls_left = step
@@ -169,7 +201,7 @@ def train_step(folder, stop_after=None):
     export.FILE_BYTES = 10_000
     run = Run(folder)
     job, steps = Job.model_validate(run.record()["job"]), run.steps()
-    step = next(step for step in steps if step.name == "train")
+    step = next(step for step in steps if step.plays(Role.TRAIN))
     task = task_of(run, job, steps, step, 0)
     if stop_after and dist.get_rank() == dist.get_world_size() - 1:
         task = replace(task, stop=StopAfter(stop_after))
@@ -195,13 +227,17 @@ def kept_values(graph_break):
     config = AutoConfig.for_model("qwen2", num_hidden_layers=1, vocab_size=VOCABULARY, **sizes)
     memory = Memory(Shape.from_config(config.to_dict()), math.inf, shards=2)
     kernel = torch.compiler.disable(kernels.varlen()) if graph_break else kernels.varlen()
-    decoder, batch = Decoder(config, kernel, dist.group.WORLD, compiled=True), random_batch([40, 24])
+    decoder = Decoder(config, kernel, dist.group.WORLD, compiled=True)
+    batch = random_batch([40, 24])
+    local = first_local_batch(batch, batch, sequence_parallel_size=2)
     decoder.allocate(torch.device("cpu"))
-    weights, kept = {weight.untyped_storage().data_ptr() for weight in decoder.parameters()}, {}
+    weights = {weight.untyped_storage().data_ptr() for weight in decoder.parameters()}
+    kept = {}
     (layer,) = decoder.model.layers
 
     def keep(x):
-        if (storage := x.untyped_storage()).data_ptr() not in weights:
+        storage = x.untyped_storage()
+        if storage.data_ptr() not in weights:
             kept[storage.data_ptr()] = storage.nbytes()
         return x
 
@@ -210,8 +246,9 @@ def kept_values(graph_break):
     for mlp in (0, 1):
         kept.clear()
         decoder.recompute(Recomputed(mlp=mlp))
-        decoder(share(batch, target_weights(batch, "sample"), 0, 2, "cpu"))
-        results.append((sum(kept.values()) / 4 / 32, memory.kept_values(mlp)))
+        decoder(local)
+        values_per_token = sum(kept.values()) / torch.float32.itemsize / len(local.ids)
+        results.append((values_per_token, memory.kept_values(mlp_recomputed=mlp > 0)))
     return results
 
 
@@ -230,15 +267,21 @@ def traced_peak_bytes(model, lengths, must_hold=0):
     from torch.distributed.device_mesh import init_device_mesh
 
     _pretend_ranks(16)
-    shape, cpu, batch = known_shape(model), torch.device("cpu"), random_batch(lengths)
+    shape = known_shape(model)
+    cpu = torch.device("cpu")
+    batch = random_batch(lengths)
     memory = Memory(shape, 80 * GIB, shards=16, compiled=False)
     choices = []
     for index, packs in enumerate(balance(batch, 2, 8 * memory.pass_tokens(), partial(flops, shape))):
-        for pack in (pack for pack in packs if max(map(len, pack)) >= must_hold):
-            recomputed = memory.least_recomputed(tokens := share_tokens(pack, 8), index > 0)
-            choices.append((memory.peak_bytes(tokens, recomputed, index > 0), pack, recomputed, index > 0))
+        accumulating = index > 0
+        for pack in packs:
+            if max(map(len, pack)) < must_hold:
+                continue
+            tokens = local_tokens(pack, 8)
+            recomputed = memory.least_recomputed(tokens, accumulating)
+            choices.append((memory.peak_bytes(tokens, recomputed, accumulating), pack, recomputed, accumulating))
     modelled, pack, recomputed, accumulating = max(choices, key=lambda choice: choice[0])
-    own = share(pack, target_weights(batch, "sample"), 0, 8, cpu)
+    local = first_local_batch(pack, batch, sequence_parallel_size=8)
     decoder = Decoder(AutoConfig.for_model("qwen2", **shape.model_dump()), kernels.varlen(), dist.new_subgroups(8)[0])
     decoder.recompute(recomputed)
     mesh = init_device_mesh("cpu", (16,))
@@ -251,6 +294,9 @@ def traced_peak_bytes(model, lengths, must_hold=0):
         decoder.allocate = lambda *_: None
         decoder.shard(mesh, torch.bfloat16, cpu, offload=False)
         with FSDPMemTracker(decoder) as tracker:
-            decoder(own).backward()
-    added = (8 + 4 * accumulating) * shape.parameters / 16
+            decoder(local).backward()
+    shard_bytes = torch.float32.itemsize * shape.parameters / 16
+    added = 2 * shard_bytes  # Adam's moments.
+    if accumulating:
+        added += shard_bytes
     return tracker.get_tracker_snapshot("peak")[cpu]["Total"] + added, modelled

@@ -30,5 +30,12 @@ def classify(questions: Sequence[str], settings: Claude, task: Task) -> list[str
         "required": ["code"],
         "additionalProperties": False,
     }
-    prompts = [Prompt(system, orjson.dumps({"question": question}).decode(), schema) for question in questions]
-    return [names.get(reply.get("code", ""), "") if reply else "" for reply in ask(prompts, settings, task)]
+    prompts = []
+    for question in questions:
+        text = orjson.dumps({"question": question}).decode()
+        prompts.append(Prompt(system=system, text=text, schema=schema))
+    domains = []
+    for reply in ask(prompts, settings, task):
+        code = reply.get("code", "") if reply else ""
+        domains.append(names.get(code, ""))
+    return domains

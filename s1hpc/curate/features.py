@@ -1,8 +1,9 @@
 """Joins a table of ready-made grades and domains, such as the one that the paper's authors published."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 
-from s1hpc.curate.pool import Row
+from s1hpc.curate.pool import PoolRow
 from s1hpc.data.traces import question_id, read_records
 from s1hpc.errors import UserError
 from s1hpc.settings.sources import Source
@@ -21,25 +22,53 @@ VERDICTS = {
 }
 
 
-def join_features(rows: Sequence[Row], table: Source, run: Run) -> set[str]:
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    """What the table says of one question."""
+
+    domain: str
+    trace_is_correct: bool
+    attempts: list[str]
+    """The verdict on each solver."""
+
+
+def join_features(rows: Sequence[PoolRow], table: Source, run: Run) -> set[str]:
     """Give each row its domain and attempts, or drop it if one is missing. Returns the ids of the correct traces."""
-    if unknown := table.columns.keys() - PUBLISHED_COLUMNS.keys():
+    features = _read_features(table, run)
+    for row in rows:
+        if row.id in features:
+            row.domain = features[row.id].domain
+            row.attempts = list(features[row.id].attempts)
+        else:
+            row.drop("incomplete", f"no grades or domain in {table.name}")
+    return {id for id, found in features.items() if found.trace_is_correct}
+
+
+def _read_features(table: Source, run: Run) -> dict[str, Features]:
+    """By question id, for the questions that have a domain and every grade."""
+    unknown = table.columns.keys() - PUBLISHED_COLUMNS.keys()
+    if unknown:
         raise UserError(f"curate.features.columns has {min(unknown)}; its keys are {', '.join(PUBLISHED_COLUMNS)}")
     columns = PUBLISHED_COLUMNS | table.columns
-    names = [columns["question"], columns["domain"], columns["correct"], *map(str.strip, columns["solved"].split(","))]
+    solver_columns = [name.strip() for name in columns["solved"].split(",")]
+    names = [columns["question"], columns["domain"], columns["correct"], *solver_columns]
     used = {*names, *MISSPELT.values()}
-    complete = {}
+    features = {}
     for record in read_records(table, run, choose=used.intersection):
-        names = [MISSPELT[name] if MISSPELT.get(name) in record.fields else name for name in names]
-        if missing := [name for name in names if name not in record.fields]:
-            raise UserError(f"{record.where} has no column {missing[0]}; name the right one in curate.features.columns")
+        names = [_as_spelt(name, record.fields) for name in names]
+        for name in names:
+            if name not in record.fields:
+                raise UserError(f"{record.where} has no column {name}; name the right one in curate.features.columns")
         question, domain, *grades = (record.fields[name] for name in names)
         verdicts = [VERDICTS.get(str(grade).lower(), "") for grade in grades]
         if domain and all(verdicts):
-            complete[question_id(str(question))] = (str(domain), verdicts)
-    for row in rows:
-        if row.id in complete:
-            row.domain, (_, *row.attempts) = complete[row.id]
-        else:
-            row.drop("incomplete", f"no grades or domain in {table.name}")
-    return {id for id, (_, verdicts) in complete.items() if verdicts[0] == "correct"}
+            trace_verdict, *attempts = verdicts
+            found = Features(domain=str(domain), trace_is_correct=trace_verdict == "correct", attempts=attempts)
+            features[question_id(str(question))] = found
+    return features
+
+
+def _as_spelt(name: str, present: Container[str]) -> str:
+    if name in MISSPELT and MISSPELT[name] in present:
+        return MISSPELT[name]
+    return name

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from s1hpc.curate.pool import Row
+from s1hpc.curate.pool import PoolRow
 from s1hpc.engines.base import Sampling
 from s1hpc.generate.replies import PlainReply, plain_replies
 from s1hpc.settings.curate import Curate
@@ -10,14 +10,15 @@ from s1hpc.store.task import Task
 
 
 def replies(
-    model: str, rows: Sequence[Row], settings: Curate, task: Task, max_tokens: int, temperature: float
+    model: str, rows: Sequence[PoolRow], settings: Curate, task: Task, *, max_tokens: int, temperature: float
 ) -> list[PlainReply | None]:
+    """None where the question fills the model's context."""
     return plain_replies(
         model,
         [row.question for row in rows],
         task,
         max_tokens=max_tokens,
-        sampling=Sampling(temperature),
+        sampling=Sampling(temperature=temperature),
         seed=0,  # So that another draw reuses every reply.
         engine=settings.engine,
         dtype=settings.dtype,

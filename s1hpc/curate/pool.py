@@ -6,21 +6,21 @@ step lists only those that it changed.
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, fields
-from itertools import count, takewhile
-from operator import attrgetter
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, Self
 
 from s1hpc.data.rows import Trace
 from s1hpc.store.files import json_line, parse_stored, read_whole_lines, write_lines
+from s1hpc.store.steps import Result, Role
 from s1hpc.store.task import Task
 
-ROWS, TEXTS = "rows.jsonl", "texts.jsonl"
+ROWS = "rows.jsonl"
+TEXTS = "texts.jsonl"
 
 
-@dataclass(slots=True)
-class Row:
+@dataclass(slots=True, kw_only=True)
+class PoolRow:
     id: str
     question: str
     source: str
@@ -32,56 +32,116 @@ class Row:
     detail: str = ""
     question_key: str = ""
     """The digest of the question's normal form."""
-    place: tuple[str, int, int] = ("", 0, 0)
-    """The step, shard and offset of its thinking, answer and solution."""
+    text_role: str = ""
+    """The role of the step that wrote its thinking, answer and solution: `filter` or `teach`."""
+    text_shard: int = 0
+    text_offset: int = 0
+    """In bytes, within that shard's `texts.jsonl`."""
     has_trace: bool = False
     has_solution: bool = False
     attempts: list[str] = field(default_factory=list)
     """The verdict on each solver that has tried it."""
 
     def drop(self, reason: str, detail: str = "") -> None:
-        self.reason, self.detail = reason, detail
+        self.reason = reason
+        self.detail = detail
+
+    def to_record(self) -> list[Any]:
+        """A line of `rows.jsonl`."""
+        return [
+            self.id,
+            self.question,
+            self.source,
+            self.domain,
+            self.origin,
+            self.reason,
+            self.detail,
+            self.question_key,
+            [self.text_role, self.text_shard, self.text_offset],
+            self.has_trace,
+            self.has_solution,
+            self.attempts,
+        ]
+
+    @classmethod
+    def from_record(cls, record: list[Any]) -> Self:
+        id, question, source, domain, origin, reason, detail, key, text, has_trace, has_solution, attempts = record
+        text_role, text_shard, text_offset = text
+        return cls(
+            id=id,
+            question=question,
+            source=source,
+            domain=domain,
+            origin=origin,
+            reason=reason,
+            detail=detail,
+            question_key=key,
+            text_role=text_role,
+            text_shard=text_shard,
+            text_offset=text_offset,
+            has_trace=has_trace,
+            has_solution=has_solution,
+            attempts=attempts,
+        )
 
 
-_values = attrgetter(*(each.name for each in fields(Row)))
-
-
-def kept(rows: Iterable[Row]) -> list[Row]:
+def kept(rows: Iterable[PoolRow]) -> list[PoolRow]:
     return [row for row in rows if not row.reason]
 
 
-def store_rows(rows: Iterable[Row], task: Task) -> None:
-    write_lines(task.part(ROWS), map(_values, rows))
+def store_rows(rows: Iterable[PoolRow], task: Task) -> None:
+    write_lines(task.part(ROWS), map(PoolRow.to_record, rows))
 
 
-def written_rows(task: Task, step: str) -> Iterator[Row]:
-    return (Row(*values) for path in task.inputs[step].parts(ROWS) for values in read_whole_lines(path))
+def written_rows(result: Result) -> Iterator[PoolRow]:
+    for path in result.parts(ROWS):
+        yield from map(PoolRow.from_record, read_whole_lines(path))
 
 
-def load_rows(task: Task) -> list[Row]:
+def load_rows(task: Task) -> list[PoolRow]:
     """All rows as the task's parents left them, in an order that depends on their content alone."""
-    judges = takewhile(task.inputs.__contains__, (f"judge{number}" for number in count(1)))
-    steps = [step for step in ("teach", *judges) if step in task.inputs]
-    changed = {row.id: row for step in steps for row in written_rows(task, step)}
-    return [row if row.reason else changed.get(row.id, row) for row in written_rows(task, "dedupe")]
+    changed = {}
+    for result in task.inputs.values():  # In the order of the plan, so the last change of a row stands.
+        if result.step.role in (Role.TEACH, Role.JUDGE):
+            for row in written_rows(result):
+                changed[row.id] = row
+    rows = []
+    for row in written_rows(task.input(Role.DEDUPE)):
+        if row.reason:  # A dropped duplicate may have the id of the row that was kept.
+            rows.append(row)
+        else:
+            rows.append(changed.get(row.id, row))
+    return rows
 
 
-def store_text(row: Row, trace: Trace, file: BinaryIO, step: str, shard: int) -> None:
+def store_text(row: PoolRow, trace: Trace, file: BinaryIO, role: Role, shard: int) -> None:
     """Append the trace to the shard's `texts.jsonl`, and note in its row where it is."""
-    row.place = (step, shard, file.tell())
-    row.has_trace, row.has_solution = bool(trace.thinking.strip()), bool(trace.solution.strip())
+    row.text_role = role
+    row.text_shard = shard
+    row.text_offset = file.tell()
+    row.has_trace = bool(trace.thinking.strip())
+    row.has_solution = bool(trace.solution.strip())
     file.write(json_line([trace.thinking, trace.answer, trace.solution]))
 
 
-def traces_of(rows: Iterable[Row], task: Task) -> Iterator[Trace]:
+def traces_of(rows: Iterable[PoolRow], task: Task) -> Iterator[Trace]:
     """The whole trace of each row, one at a time."""
     with ExitStack() as stack:
-        files: dict[tuple[str, int], BinaryIO] = {}
+        open_files: dict[tuple[str, int], BinaryIO] = {}
         for row in rows:
-            step, shard, offset = row.place
-            if (step, shard) not in files:
-                files[step, shard] = stack.enter_context(task.inputs[step].parts(TEXTS)[shard].open("rb"))
-            file = files[step, shard]
-            file.seek(offset)
+            writer = (row.text_role, row.text_shard)
+            if writer not in open_files:
+                path = task.input(Role(row.text_role)).parts(TEXTS)[row.text_shard]
+                open_files[writer] = stack.enter_context(path.open("rb"))
+            file = open_files[writer]
+            file.seek(row.text_offset)
             thinking, answer, solution = parse_stored(file.readline(), Path(file.name))
-            yield Trace(row.id, row.question, thinking, answer, solution, row.source, row.domain)
+            yield Trace(
+                id=row.id,
+                question=row.question,
+                thinking=thinking,
+                answer=answer,
+                solution=solution,
+                source=row.source,
+                domain=row.domain,
+            )

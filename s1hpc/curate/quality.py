@@ -1,8 +1,8 @@
 """The rules that judge a row by its own text: is it whole, is it well formed, does it fit the model?"""
 
 import re
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 from s1hpc.curate.lengths import TokenCounter
@@ -16,58 +16,111 @@ MARKER_TOKENS = 128
 """More than a format's markers take."""
 
 # By a plain name, or by the hub id under which the paper's pool lists them. Omni-MATH and NuminaMath are not MATH.
-_FAMILIES = re.compile(r"(?:[^/]+/)?(aime|gpqa|openaimath)(?![a-z])|(math)(?:$|/|[-_]train)", re.IGNORECASE)
+_FAMILIES = {
+    "aime": re.compile(r"(?:[^/]+/)?aime(?![a-z])", re.IGNORECASE),
+    "gpqa": re.compile(r"(?:[^/]+/)?gpqa(?![a-z])", re.IGNORECASE),
+    "math": re.compile(r"(?:[^/]+/)?openaimath(?![a-z])|math(?:$|/|[-_]train)", re.IGNORECASE),
+}
 _LIST_LABEL = re.compile(r"(?:^|[]*.?!:])[ \t]*p[1-9]\d{0,2}\.(?!\d)", re.MULTILINE)
+"""`p12.` at the start of a line or sentence, but not `step1.` or `p1.5`."""
 _BOLD_NUMBER = re.compile(r"(?<![\w)\]}])\*\*[^\s\]*\d]*\d[^\s\]*]*\*\*")
-_BRACE = re.compile(r"\\.|[{}]")
+"""`**4.**`, but not the powers in `x**2+y**2`."""
+_BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RowFault:
+    """Why a row is dropped."""
+
+    reason: str
+    detail: str
 
 
 def family(source: str) -> str | None:
     """`aime`, `gpqa` or `math`, for the sources that the paper treats apart."""
-    match = _FAMILIES.match(source)
-    return (match[1] or match[2]).lower().removeprefix("openai") if match else None
+    for name, pattern in _FAMILIES.items():
+        if pattern.match(source):
+            return name
+    return None
 
 
 def format_fault(question: str, source: str) -> str | None:
     if "[asy]" in question:
-        return None if family(source) == "aime" else "figure code"
+        if family(source) == "aime":
+            return None
+        return "figure code"
     if "![Image]" in question:
         return "image link"
-    if _LIST_LABEL.search(question) or ("**" in question and _BOLD_NUMBER.search(question)):
+    if _LIST_LABEL.search(question):
+        return "problem numbering"
+    if "**" in question and _BOLD_NUMBER.search(question):  # The plain search is much the faster.
         return "problem numbering"
     return None
 
 
 def cut_off(answer: str) -> bool:
     """Whether the text stops inside its last box or code block."""
+    in_code_block = answer.count("```") % 2 == 1
+    return in_code_block or _last_box_is_open(answer)
+
+
+def _last_box_is_open(answer: str) -> bool:
     _, box, inside = answer.rpartition("\\boxed{")
-    depths = accumulate({"{": 1, "}": -1}.get(mark[0], 0) for mark in _BRACE.finditer(inside))
-    return (bool(box) and -1 not in depths) or answer.count("```") % 2 == 1
+    if not box:
+        return False
+    depth = 1
+    for match in _BRACE_OR_ESCAPE.finditer(inside):
+        if match[0] == "{":
+            depth += 1
+        elif match[0] == "}":
+            depth -= 1
+            if depth == 0:
+                return False
+    return True
 
 
 class Quality:
     def __init__(self, job: Job, model: Path) -> None:
         assert job.curate
-        self._settings, self._train, self._format, self._model = job.curate, job.train or Train(), job.format, model
+        self._settings = job.curate
+        self._train = Train() if job.train is None else job.train
+        self._format = job.format
+        self._model = model
         self._count = TokenCounter(model)
-        files = find_model(str(model))
-        stated = positions(files.config) if files else None
-        self._limit = self._train.max_length or stated or self._chat.context
+        self._limit = self._token_limit()
         # A template writes less than its own source, and a token is at least a byte.
-        system = self._train.system or ""
-        self._room = self._limit - MARKER_TOKENS - len((_template_source(model) + system).encode())
+        frame = _template_source(model)
+        if self._train.system:
+            frame += self._train.system
+        self._room = self._limit - MARKER_TOKENS - len(frame.encode())
+        """Question, thinking and answer are sure to fit if they have no more tokens than this."""
 
-    def fault(self, trace: Trace, awaits_teacher: bool = False) -> tuple[str, str] | None:
-        """The reason to drop the row and its detail, if there is one."""
-        if gap := self._gap(trace, awaits_teacher):
-            return "incomplete", gap
-        if self._settings.format_filter and (fault := format_fault(trace.question, trace.source)):
-            return "format", fault
-        if tokens := self._excessive_length(trace):
-            return "too_long", f"{tokens} tokens with the template; the limit is {self._limit}"
+    def fault(self, trace: Trace, awaits_teacher: bool = False) -> RowFault | None:
+        missing = self._missing_part(trace, awaits_teacher)
+        if missing:
+            return RowFault(reason="incomplete", detail=missing)
+        if self._settings.format_filter:
+            pattern = format_fault(trace.question, trace.source)
+            if pattern:
+                return RowFault(reason="format", detail=pattern)
+        if self._surely_fits(trace):
+            return None
+        ids, _ = self._chat.training_ids(trace.question, trace.thinking, trace.answer)
+        if len(ids) > self._limit:
+            detail = f"{len(ids)} tokens with the template; the limit is {self._limit}"
+            return RowFault(reason="too_long", detail=detail)
         return None
 
-    def _gap(self, trace: Trace, awaits_teacher: bool) -> str | None:
+    def _token_limit(self) -> int:
+        if self._train.max_length:
+            return self._train.max_length
+        files = find_model(str(self._model))
+        stated = positions(files.config) if files else None
+        if stated:
+            return stated
+        return self._chat.context
+
+    def _missing_part(self, trace: Trace, awaits_teacher: bool) -> str | None:
         if not trace.question.strip():
             return "no question"
         if self._settings.require_solution and not trace.solution.strip():
@@ -76,15 +129,19 @@ class Quality:
             return None if awaits_teacher else "no thinking"
         if not trace.answer.strip():
             return "no answer"
-        return "cut off" if cut_off(trace.answer) else None
+        if cut_off(trace.answer):
+            return "cut off"
+        return None
 
-    def _excessive_length(self, trace: Trace) -> int | None:
-        """Two cheap bounds clear most rows. The rest are rendered and counted just as training will."""
-        texts = [(self._train.prompt or QUESTION).replace(QUESTION, trace.question), trace.thinking, trace.answer]
-        if len("".join(texts).encode()) <= self._room or sum(map(self._count, texts)) <= self._room:
-            return None
-        tokens = len(self._chat.training_ids(trace.question, trace.thinking, trace.answer)[0])
-        return tokens if tokens > self._limit else None
+    def _surely_fits(self, trace: Trace) -> bool:
+        """Two cheap bounds, which spare most rows from being rendered and counted as training will."""
+        question = trace.question
+        if self._train.prompt:
+            question = self._train.prompt.replace(QUESTION, question)
+        texts = [question, trace.thinking, trace.answer]
+        if len("".join(texts).encode()) <= self._room:
+            return True
+        return sum(map(self._count, texts)) <= self._room
 
     @cached_property
     def _chat(self) -> Chat:
@@ -94,6 +151,11 @@ class Quality:
 
 def _template_source(model: Path) -> str:
     """All in the model's folder that can add text to a sample."""
-    config, files = model / "tokenizer_config.json", [model / "chat_template.jinja", model / RECORD]
-    inline = read_config(config).get("chat_template", "") if config.is_file() else ""
-    return str(inline) + "".join(file.read_text("utf-8") for file in files if file.is_file())
+    source = ""
+    config = model / "tokenizer_config.json"
+    if config.is_file():
+        source += str(read_config(config).get("chat_template", ""))
+    for file in (model / "chat_template.jinja", model / RECORD):
+        if file.is_file():
+            source += file.read_text("utf-8")
+    return source

@@ -12,7 +12,7 @@ LONG_MATH_TOKENS = 5600
 RANK_WEIGHTS = [2.0**-rank for rank in range(64)]  # Lower ranks are beyond a float's resolution.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
     id: str
     domain: str
@@ -21,7 +21,10 @@ class Candidate:
 
 def preselectable(source: str, tokens: int) -> bool:
     """Whether the first stage takes such a row, if its answer is correct."""
-    return family(source) in ("aime", "gpqa") or (family(source) == "math" and tokens > LONG_MATH_TOKENS)
+    source_family = family(source)
+    if source_family == "math":
+        return tokens > LONG_MATH_TOKENS
+    return source_family in ("aime", "gpqa")
 
 
 def draw(
@@ -29,8 +32,9 @@ def draw(
 ) -> set[str]:
     """The ids of the chosen candidates, whatever their order. Those in `first` are taken before any other."""
     ranked = sorted(candidates, key=lambda candidate: (-candidate.tokens, candidate.id))
-    if len(first) > size:
-        ranked, first = [candidate for candidate in ranked if candidate.id in first], ()
+    if len(first) > size:  # The draw is then among the first stage's rows alone.
+        ranked = [candidate for candidate in ranked if candidate.id in first]
+        first = ()
     random = Random(seed)
     order: Iterable[Candidate] = ranked
     if selection == "random":
@@ -54,7 +58,11 @@ def across_domains(ranked: Sequence[Candidate], random: Random, favour_long: boo
     while domains:
         index = random.randrange(len(domains))
         rows = domains[index]
-        weights = RANK_WEIGHTS[: len(rows)]
-        yield rows.pop(random.choices(range(len(weights)), weights)[0] if favour_long else random.randrange(len(rows)))
+        if favour_long:
+            weights = RANK_WEIGHTS[: len(rows)]
+            (rank,) = random.choices(range(len(weights)), weights)
+        else:
+            rank = random.randrange(len(rows))
+        yield rows.pop(rank)
         if not rows:
             del domains[index]

@@ -8,25 +8,36 @@ from s1hpc.curate.quality import Quality
 from s1hpc.models.download import model_folder
 from s1hpc.settings.job import Job
 from s1hpc.store.files import writing
+from s1hpc.store.steps import Role
 from s1hpc.store.task import Task
 
 
 def teach(job: Job, task: Task) -> None:
     settings = job.curate
     assert settings and settings.teacher
-    rows = [row for row in kept(load_rows(task)) if not row.has_trace][task.shard :: task.shards]
+    without_trace = [row for row in kept(load_rows(task)) if not row.has_trace]
+    rows = without_trace[task.shard :: task.shards]
     quality = Quality(job, model_folder(job.model, task.run, weights=False))
-    written = replies(settings.teacher, rows, settings, task, settings.teacher_max_tokens, settings.teacher_temperature)
+    teacher_replies = replies(
+        settings.teacher,
+        rows,
+        settings,
+        task,
+        max_tokens=settings.teacher_max_tokens,
+        temperature=settings.teacher_temperature,
+    )
     with writing(task.part(TEXTS)) as texts:
-        for row, bare, reply in zip(rows, traces_of(rows, task), written, strict=True):
+        for row, bare_trace, reply in zip(rows, traces_of(rows, task), teacher_replies, strict=True):
             if reply is None:
                 row.drop("too_long", "the question fills the teacher's context")
-            elif reply.ended_by == "cap":
+                continue
+            if reply.ended_by == "cap":
                 row.drop("incomplete", "the teacher was cut off")
+                continue
+            trace = replace(bare_trace, thinking=reply.thinking.strip(), answer=reply.answer.strip())
+            fault = quality.fault(trace)
+            if fault:
+                row.drop(fault.reason, fault.detail)
             else:
-                trace = replace(bare, thinking=reply.thinking.strip(), answer=reply.answer.strip())
-                if fault := quality.fault(trace):
-                    row.drop(*fault)
-                else:
-                    store_text(row, trace, texts, "teach", task.shard)
+                store_text(row, trace, texts, Role.TEACH, task.shard)
     store_rows(rows, task)

@@ -1,53 +1,91 @@
 """Grading an answer to a pool row: by rules first, and by Claude only where they cannot decide."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from s1hpc.curate.pool import Row, traces_of
+from s1hpc.curate.pool import PoolRow, traces_of
 from s1hpc.data.rows import Problem, Trace
 from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract, reference
 from s1hpc.grading.grader import Grader
 from s1hpc.settings.job import Job
+from s1hpc.settings.sources import AnswerType, Source
 from s1hpc.store.task import Task
 
 LETTERS = frozenset("ABCDEFGHIJ")
 
 
-def grade(rows: Sequence[Row], responses: Iterable[str], job: Job, task: Task) -> list[str]:
+@dataclass(frozen=True, kw_only=True)
+class _OpenCase:
+    """A response that rules could not grade."""
+
+    position: int
+    question: str
+    solution: str
+    response: str
+
+
+def grade(rows: Sequence[PoolRow], responses: Iterable[str], job: Job, task: Task) -> list[str]:
     """`correct`, `wrong` or `undecided` for each row's response."""
     assert job.curate
-    pool, asks_claude = job.curate.pool, job.curate.judge == "claude"
-    custom = {origin: load_grader(source.grader) for origin, source in enumerate(pool) if source.grader}
-    verdicts: list[str] = []
-    open_cases: dict[int, tuple[str, str, str]] = {}
+    pool = job.curate.pool
+    asks_claude = job.curate.judge == "claude"
+    custom_graders = {origin: load_grader(source.grader) for origin, source in enumerate(pool) if source.grader}
 
-    def by_rules(row: Row, trace: Trace, response: str) -> str:
+    def by_rules(grader: Grader, position: int, trace: Trace, response: str) -> str:
+        row = rows[position]
         if not row.has_solution:
             return "undecided"
-        source, gold = pool[row.origin], reference(trace.solution)
-        kind = source.type or ("choice" if gold in LETTERS else "math")
-        if row.origin in custom:
-            problem = Problem(source.name, len(verdicts), trace.id, trace.question, gold or trace.solution, kind)
-            return custom[row.origin](problem, answer_section(response), extract(response, kind))
+        source = pool[row.origin]
+        gold = reference(trace.solution)
+        answer_type = _answer_type(source, gold)
+        if row.origin in custom_graders:
+            problem = Problem(
+                benchmark=source.name,
+                position=position,
+                id=trace.id,
+                question=trace.question,
+                answer=gold if gold else trace.solution,
+                type=answer_type,
+            )
+            return custom_graders[row.origin](problem, answer_section(response), extract(response, answer_type))
         if gold is None:
             return "undecided"
-        graded = grader.grade(gold, response, kind, source.tolerance)
+        graded = grader.grade(gold, response, answer_type, source.tolerance)
         # A bare question asks for no box, so an answer that rules cannot find may still be there.
-        return "undecided" if graded.extracted is None and response.strip() else graded.verdict
+        if graded.extracted is None and response.strip():
+            return "undecided"
+        return graded.verdict
 
+    verdicts: list[str] = []
+    open_cases = []
     with Grader() as grader, Checkpoint(task, total=len(rows)) as checkpoint:
         for row, trace, response in zip(rows, traces_of(rows, task), responses, strict=True):
-            verdict = checkpoint.once(row.id, partial(by_rules, row, trace, response))
-            if verdict == "undecided" and row.has_solution and asks_claude:
-                open_cases[len(verdicts)] = (row.question, trace.solution, response)
+            position = len(verdicts)
+            verdict = checkpoint.once(row.id, partial(by_rules, grader, position, trace, response))
             verdicts.append(verdict)
+            if verdict == "undecided" and row.has_solution and asks_claude:
+                case = _OpenCase(position=position, question=row.question, solution=trace.solution, response=response)
+                open_cases.append(case)
     if open_cases:
-        from s1hpc.grading.judge import Case, judge  # The SDK is slow to import.
-
-        judged = judge([Case(*case) for case in open_cases.values()], job.claude, task)
-        for index, verdict in zip(open_cases, judged, strict=True):
-            verdicts[index] = verdict
+        for case, verdict in zip(open_cases, _by_claude(open_cases, job, task), strict=True):
+            verdicts[case.position] = verdict
     checkpoint.discard()
     return verdicts
+
+
+def _answer_type(source: Source, gold: str | None) -> AnswerType:
+    if source.type:
+        return source.type
+    if gold in LETTERS:
+        return "choice"
+    return "math"
+
+
+def _by_claude(open_cases: Sequence[_OpenCase], job: Job, task: Task) -> Sequence[str]:
+    from s1hpc.grading.judge import Case, judge  # The SDK is slow to import.
+
+    cases = [Case(question=case.question, gold=case.solution, response=case.response) for case in open_cases]
+    return judge(cases, job.claude, task)

@@ -30,13 +30,13 @@ OF_MINIATURE = (RANDOM_WEIGHTS,)
 OF_TRAINING = (DRIVER, COMPILER, LINK, KERNEL, LAYOUT, GRADIENT, TOKENS, STORAGE, RESUME)
 OF_ENGINE = (DRIVER, COMPILER, ENGINE, TOKENS)
 
-State = Literal["begun", "passed", "failed", "skipped"]
+CheckState = Literal["begun", "passed", "failed", "skipped"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class ChecklistEntry:
     check: str
-    state: State
+    state: CheckState
     detail: str
     rank: int = field(default_factory=lambda: int(os.environ.get("RANK", 0)))
     host: str = field(default_factory=socket.gethostname)
@@ -72,13 +72,13 @@ class Checklist:
     def skipped(self, reason: str) -> None:
         self._add("skipped", reason)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ChecklistEntry]:
         """Of all ranks, oldest first."""
-        return sorted((Entry.from_record(entry) for entry in self._journal), key=lambda entry: entry.at)
+        return sorted((ChecklistEntry.from_record(entry) for entry in self._journal), key=lambda entry: entry.at)
 
-    def _add(self, state: State, detail: str, rate: Rate | None = None) -> None:
+    def _add(self, state: CheckState, detail: str, rate: Rate | None = None) -> None:
         print(f"{self._check}: {state} {detail}".rstrip(), flush=True)
-        self._journal.append(Entry(check=self._check, state=state, detail=detail, rate=rate))
+        self._journal.append(ChecklistEntry(check=self._check, state=state, detail=detail, rate=rate))
 
 
 def disk_shortage(folder: Path, needed_bytes: float, purpose: str) -> str | None:

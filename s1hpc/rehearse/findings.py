@@ -7,11 +7,11 @@ from typing import Literal
 from s1hpc.launch.status import SLURM_CAUSES, StepStatus
 from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
-from s1hpc.rehearse.checklist import Checklist, Entry
+from s1hpc.rehearse.checklist import Checklist, ChecklistEntry
 from s1hpc.rehearse.plan import LIMIT_MINUTES, Trial
 from s1hpc.store.run import Run
 
-Verdict = Literal["passed", "failed", "skipped", "not reached"]
+CheckVerdict = Literal["passed", "failed", "skipped", "not reached"]
 
 FIXES_FOR_A_HANG = {
     checklist.LINK: "check the network interface, NCCL_SOCKET_IFNAME in the cluster profile's env",
@@ -24,7 +24,7 @@ FIXES_FOR_A_HANG = {
 class Finding:
     step: str
     check: str
-    verdict: Verdict
+    verdict: CheckVerdict
     detail: str = ""
     """What was measured; for a failure, its cause and the fix."""
     rate: Rate | None = None
@@ -61,7 +61,7 @@ def findings_of(trial: Trial, scratch: Run, ending: StepStatus, timed_out: bool)
     return list(findings.values())
 
 
-def _finding(step: str, check: str, entries: list[Entry]) -> Finding:
+def _finding(step: str, check: str, entries: list[ChecklistEntry]) -> Finding:
     """Failed if it failed on any rank."""
     results = [entry for entry in entries if entry.check == check and entry.state != "begun"]
     failures = [entry for entry in results if entry.state == "failed"]
@@ -74,18 +74,18 @@ def _finding(step: str, check: str, entries: list[Entry]) -> Finding:
     if not results:
         return Finding(step=step, check=check, verdict="not reached")
     last = results[-1]
-    verdict: Verdict = "passed" if last.state == "passed" else "skipped"
+    verdict: CheckVerdict = "passed" if last.state == "passed" else "skipped"
     return Finding(step=step, check=check, verdict=verdict, detail=last.detail, rate=last.rate)
 
 
-def _check_under_way(trial: Trial, scratch: Run, entries: list[Entry]) -> str:
+def _check_under_way(trial: Trial, scratch: Run, entries: list[ChecklistEntry]) -> str:
     """On the first rank to fail, since the others only lost their peer."""
     errors = [attempt for attempt in scratch.attempts(trial.step) if attempt.error]
     rank = 0
     if errors:
         rank = min(errors, key=lambda attempt: attempt.updated).rank
-    joined = {entry.rank for entry in entries if entry.check == checklist.LINK and entry.state == "passed"}
-    if rank in joined:  # From then on the ranks keep step, and the first notes the most.
+    linked_ranks = {entry.rank for entry in entries if entry.check == checklist.LINK and entry.state == "passed"}
+    if rank in linked_ranks:  # From then on the ranks keep step, and the first notes the most.
         rank = 0
     begun = [entry.check for entry in entries if entry.rank == rank]
     if begun:
@@ -99,4 +99,6 @@ def _cause(check: str, ending: StepStatus, timed_out: bool) -> str:
     if timed_out or ending.cause == SLURM_CAUSES["TIMEOUT"].format(stage=ending.stage):
         fix = FIXES_FOR_A_HANG.get(check, "its log shows where it stopped")
         return f"not finished within the rehearsal's {LIMIT_MINUTES} minutes; {fix}"
-    return ending.cause or "the job ended without a word; see its log"
+    if ending.cause:
+        return ending.cause
+    return "the job ended without a word; see its log"

@@ -16,11 +16,13 @@ from s1hpc.settings.job import Job
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import bytes_in_words, write_lines
 from s1hpc.store.task import Task
+from s1hpc.train.memory import BFLOAT16_BYTES
 from s1hpc.train.samples import settings_and_chat, tokenize
 
 MODEL = "model"
 TRACES = "traces.jsonl"
 STEPS = 8
+"""Optimizer steps of the rehearsed training."""
 MOST_SAMPLES_A_STEP = 64
 # A CPU would take many minutes for one step of the real size.
 CPU_SAMPLES_A_STEP = 4
@@ -41,7 +43,7 @@ def make(job: Job, task: Task, source: str, layers: int, to_train: bool, for_gpu
         small_job = training_job(job, task.folder, for_gpu)
         _write_traces(task.folder / TRACES, small_job, chat, for_gpu)
         tokenize(small_job, task)
-    weights = bytes_in_words(2 * parameters)
+    weights = bytes_in_words(BFLOAT16_BYTES * parameters)
     checks.passed(f"{layers} layers of the real width, {parameters / 1e6:,.0f}M parameters ({weights})")
 
 
@@ -69,13 +71,20 @@ def with_fewer_layers(config: dict[str, Any], layers: int) -> dict[str, Any]:
     config = {name: value for name, value in config.items() if name != "quantization_config"}
     if "text_config" in config:
         return config | {"text_config": with_fewer_layers(config["text_config"], layers)}
-    other_names = (name for name in OTHER_NAMES["num_hidden_layers"] if name in config)
-    depth_key = next(other_names, "num_hidden_layers")
+    depth_key = _depth_key(config)
     for name, value in config.items():
         has_an_entry_a_layer = "layer" in name and isinstance(value, list) and len(value) == config.get(depth_key)
         if has_an_entry_a_layer:
             config[name] = value[:layers]
     return config | {depth_key: layers}
+
+
+def _depth_key(config: dict[str, Any]) -> str:
+    """The name under which this config gives its number of layers."""
+    for name in OTHER_NAMES["num_hidden_layers"]:
+        if name in config:
+            return name
+    return "num_hidden_layers"
 
 
 def _write_random_model(source: Path, folder: Path, layers: int) -> int:
@@ -89,7 +98,7 @@ def _write_random_model(source: Path, folder: Path, layers: int) -> int:
     small = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     model = AutoModelForCausalLM.from_config(small, dtype=torch.bfloat16, trust_remote_code=False)
     parameters: int = model.num_parameters()
-    shortage = disk_shortage(folder, 2 * parameters, "the miniature's weights")
+    shortage = disk_shortage(folder, BFLOAT16_BYTES * parameters, "the miniature's weights")
     if shortage:
         raise WorkError(shortage)
     model.save_pretrained(folder, max_shard_size="2GB")
@@ -106,7 +115,9 @@ def _write_traces(path: Path, job: Job, chat: Chat, for_gpu: bool) -> None:
     assert job.train
     typical = TYPICAL_TOKENS if for_gpu else CPU_SAMPLE_TOKENS
     frame, _ = chat.training_ids(QUESTION, WORDS[0], ANSWER)
-    room = (job.train.max_length or chat.context) - len(frame)
+    limit = chat.context if job.train.max_length is None else job.train.max_length
+    room = limit - len(frame)
+    # From a half to one and a half times the typical length, where there is room.
     longest = max(min(3 * typical // 2, room), 1)
     generator = random.Random(0)
     traces = []

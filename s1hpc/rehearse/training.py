@@ -34,17 +34,21 @@ from s1hpc.train.layout import (
     keep_freed_memory,
 )
 from s1hpc.train.memory import flops
-from s1hpc.train.ranks import Ranks, joined
+from s1hpc.train.ranks import Ranks, process_group
 from s1hpc.train.samples import SAMPLES
 from s1hpc.train.selftest import gradient_error
 from s1hpc.train.steps import Training, read_samples
 from s1hpc.train.trainer import Layout
 from s1hpc.worker.worker import SAVING_SHARE_OF_WARNING
 
-PATIENCE = timedelta(minutes=3)
+COLLECTIVE_TIMEOUT = timedelta(minutes=3)
 """How long a rank waits for the others: short enough to name a dead link well within the job's limit."""
 COMPILING_STEPS = 2
 SAVED_STEP = STEPS - 2
+"""The optimizer step after which the training is stopped."""
+WARNING_MARGIN = 1.5
+"""The warning that is advised, as a multiple of the projected time of a save."""
+WARNINGS_IN_A_TIME_LIMIT = 4
 
 
 def rehearse(
@@ -62,27 +66,28 @@ def rehearse(
 
     with ExitStack() as stack:
         checks.begin(checklist.LINK)
-        ranks = stack.enter_context(joined(task.device, patience=PATIENCE))
+        ranks = stack.enter_context(process_group(task.device, timeout=COLLECTIVE_TIMEOUT))
         _check_link(checks, ranks)
 
         made = task.run.results()[miniature]
         if not made.done:
             return
-        (compiler_failed,) = ranks.most(node.compiler_failed)
-        if compiler_failed:  # The other checks can do without it.
+        if ranks.all_reduce_any(node.compiler_failed):  # The other checks can do without it.
             job = job.model_copy(update={"train": job.train.model_copy(update={"compile": False})})
-        task = replace(task, inputs={"tokenize": made})
         checks.begin(checklist.LAYOUT)  # Reading the config refuses a model that the trainer cannot lay out.
-        _TrainingChecks(job, task, ranks, checks, Path(source), node.card).run(warning_seconds)
+        training_checks = _TrainingChecks(
+            job, task, ranks, checks, real_model=Path(source), miniature=made.folder, card=node.card
+        )
+        training_checks.run(warning_seconds)
 
 
 def _check_link(checks: Checklist, ranks: Ranks) -> None:
-    if ranks.size == 1:
+    if ranks.world_size == 1:
         checks.skipped("one process trains alone")
         return
     speed = ranks.link_bytes_per_second()
-    nodes = ranks.size // ranks.per_node
-    detail = f"{speed / 1e9:.3g} GB/s in an all-reduce of {ranks.size} ranks on {nodes} node(s)"
+    nodes = ranks.world_size // ranks.per_node
+    detail = f"{speed / 1e9:.3g} GB/s in an all-reduce of {ranks.world_size} ranks on {nodes} node(s)"
     if ranks.device.type == "cuda" and nodes > 1 and speed < SLOW_LINK_BYTES_PER_SECOND:
         detail += f"; {SLOW_LINK_ADVICE}"
     checks.passed(detail)
@@ -91,13 +96,20 @@ def _check_link(checks: Checklist, ranks: Ranks) -> None:
 class _TrainingChecks:
     """Every rank makes the same calls, except where a method says otherwise."""
 
-    def __init__(self, job: Job, task: Task, ranks: Ranks, checks: Checklist, source: Path, card: str) -> None:
+    def __init__(
+        self, job: Job, task: Task, ranks: Ranks, checks: Checklist, *, real_model: Path, miniature: Path, card: str
+    ) -> None:
         assert job.train
-        self.job, self.task, self.ranks, self.checks, self.card = job, task, ranks, checks, card
+        self.job = job
+        self.task = task
+        self.ranks = ranks
+        self.checks = checks
+        self.card = card
         self.settings: Train = job.train
-        self.miniature = task.inputs["tokenize"].folder
-        self.lengths = [len(sample) for sample in read_samples(self.miniature / SAMPLES)]
-        self.real_config = checked_config(source)
+        self.miniature = miniature
+        self.samples = read_samples(miniature / SAMPLES)
+        self.lengths = [len(sample) for sample in self.samples]
+        self.real_config = checked_config(real_model)
         self.real_shape = Shape.from_config(self.real_config.to_dict())
         self.small_config = checked_config(self.miniature / MODEL)
         self.small_shape = Shape.from_config(self.small_config.to_dict())
@@ -116,17 +128,18 @@ class _TrainingChecks:
 
     def _train_until_saved(self, small_job: Job, warning_seconds: int | None) -> None:
         self.checks.begin(checklist.GRADIENT)
-        training = Training(small_job, replace(self.task, progress=self._after_step, stop=self.stop), self.ranks)
+        stopping_task = replace(self.task, progress=self._after_step, stop=self.stop)
+        training = Training(small_job, stopping_task, self.ranks, self.samples)
         self.offloads = training.trainer.layout.memory.offload
         self._check_gradient(training.trainer.layout)
 
         self.checks.begin(checklist.TOKENS)
         training.checkpoints.remove()  # A rehearsal that was preempted starts over.
-        self.ranks.wait()
+        self.ranks.barrier()
         with suppress(Interrupted):
             training.run()
         self.task.check_stop()
-        if self.ranks.first:
+        if self.ranks.is_first:
             assert training.save_seconds
             self._check_storage(training.save_seconds, warning_seconds)
 
@@ -147,8 +160,8 @@ class _TrainingChecks:
             self.checks.failed(str(error))
             return {}
         memory = layout.memory
-        share = math.ceil(self.settings.batch_size * statistics.mean(self.lengths) / self.ranks.size)
-        recompute = _usual_recomputation(layout, share)
+        tokens_per_rank = math.ceil(self.settings.batch_size * statistics.mean(self.lengths) / self.ranks.world_size)
+        recompute = _usual_recomputation(layout, tokens_per_rank)
         parts = [
             f"the real model is sharded over {memory.shards} rank(s)",
             str(layout.dtype).removeprefix("torch."),
@@ -160,7 +173,7 @@ class _TrainingChecks:
             parts.append("offloaded to host memory")
         self.checks.passed(", ".join(parts))
         return {
-            "sharding": "all" if memory.shards == self.ranks.size else "node",
+            "sharding": "all" if memory.shards == self.ranks.world_size else "node",
             "offload": memory.offload,
             "micro_batch_tokens": layout.micro_batch_tokens,
             "recompute": recompute,
@@ -204,7 +217,9 @@ class _TrainingChecks:
         if self.offloads:  # A plan adds the cost of offloading to the rate that it is given.
             self.checks.passed(detail)
         else:
-            rate = Rate(per_second=flops_per_second / self.ranks.size, basis=f"scaled from a rehearsal on {self.card}")
+            rate = Rate(
+                per_second=flops_per_second / self.ranks.world_size, basis=f"scaled from a rehearsal on {self.card}"
+            )
             self.checks.passed(detail, rate)
 
     def _flops_per_token(self, shape: Shape) -> float:
@@ -223,15 +238,17 @@ class _TrainingChecks:
         elif real_seconds <= SAVING_SHARE_OF_WARNING * warning_seconds:
             self.checks.passed(f"{detail}, within the warning of {warning_seconds} s")
         else:
-            enough = 60 * math.ceil(1.5 * real_seconds / 60)
+            warning_minutes = math.ceil(WARNING_MARGIN * real_seconds / 60)
+            limit_minutes = WARNINGS_IN_A_TIME_LIMIT * warning_minutes
             self.checks.failed(
-                f"{detail}, too long for the warning of {warning_seconds} s; set warning_seconds to {enough} in the "
-                f"cluster profile, with a time limit of at least {4 * enough // 60} minutes, or use a faster disk"
+                f"{detail}, too long for the warning of {warning_seconds} s; set warning_seconds to "
+                f"{60 * warning_minutes} in the cluster profile, with a time limit of at least {limit_minutes} "
+                "minutes, or use a faster disk"
             )
 
     def _check_resume(self, small_job: Job) -> None:
         self.checks.begin(checklist.RESUME)
-        training = Training(small_job, self.task, self.ranks)
+        training = Training(small_job, self.task, self.ranks, self.samples)
         resumed_after = training.checkpoints.latest()
         if resumed_after != SAVED_STEP:
             raise WorkError(
@@ -241,10 +258,10 @@ class _TrainingChecks:
         self.checks.passed(f"resumed after step {resumed_after}, trained to step {STEPS}, and read the export back")
 
 
-def _usual_recomputation(layout: Layout, share_tokens: int) -> str:
+def _usual_recomputation(layout: Layout, tokens_per_rank: int) -> str:
     """What most of the real model's layers recompute, as a value of `train.recompute`."""
-    tokens = min(share_tokens, layout.micro_batch_tokens)
-    recomputed = layout.recomputed(tokens, accumulating=tokens < share_tokens)
+    tokens = min(tokens_per_rank, layout.micro_batch_tokens)
+    recomputed = layout.recomputed(tokens, accumulating=tokens < tokens_per_rank)
     half = layout.memory.shape.num_hidden_layers / 2
     if recomputed.whole > half:
         return "layers"

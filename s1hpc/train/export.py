@@ -14,31 +14,52 @@ from torch.distributed.tensor import DTensor
 from s1hpc.errors import WorkError
 from s1hpc.models.files import read_config, write_config
 from s1hpc.store.files import write_json
+from s1hpc.train.memory import BFLOAT16_BYTES
 from s1hpc.train.ranks import Ranks
 
 FILE_BYTES = 4 * 10**9
+READ_AND_WRITE_BITS = 0o666
+MODEL_CARD = """\
+---
+{metadata}
+---
+
+# {name}, fine-tuned to think
+
+All weights were trained with s1hpc on reasoning traces, after *s1: Simple test-time scaling*
+(arXiv:2501.19393). The base model's licence applies.
+
+| Training | |
+|---|---|
+{facts}
+
+To ask it a question with a thinking budget:
+
+    s1hpc ask "How many primes are below 50?" --model THIS_FOLDER --cap 1000
+"""
 
 
 def write_weights(weights: Mapping[str, Tensor], folder: Path, ranks: Ranks) -> None:
     """The ranks gather one file each, then write side by side."""
     split = split_state_dict_into_shards_factory(
         dict(weights),
-        get_storage_size=lambda weight: 2 * weight.numel(),
+        get_storage_size=lambda weight: BFLOAT16_BYTES * weight.numel(),
         filename_pattern="model{suffix}.safetensors",
         max_shard_size=FILE_BYTES,
     )
     files = list(split.filename_to_tensors)
-    for start in range(0, len(files), ranks.size):
-        own = {}
-        for writer, file in enumerate(files[start : start + ranks.size]):
+    for start in range(0, len(files), ranks.world_size):
+        own_weights = {}
+        for writer_rank, file in enumerate(files[start : start + ranks.world_size]):
             for name in split.filename_to_tensors[file]:
                 weight = weights[name].to(ranks.device, torch.bfloat16)
-                whole = weight.full_tensor() if isinstance(weight, DTensor) else weight
-                if writer == ranks.rank:
-                    own[name] = whole.to("cpu", copy=True)
-        if own:
-            _write_verified(own, folder / files[start + ranks.rank])
-    if ranks.first and split.is_sharded:
+                if isinstance(weight, DTensor):
+                    weight = weight.full_tensor()  # A collective, so every rank gathers every weight.
+                if writer_rank == ranks.rank:
+                    own_weights[name] = weight.to("cpu", copy=True)
+        if own_weights:
+            _write_verified(own_weights, folder / files[start + ranks.rank])
+    if ranks.is_first and split.is_sharded:
         index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
         write_json(folder / "model.safetensors.index.json", index)
 
@@ -46,7 +67,8 @@ def write_weights(weights: Mapping[str, Tensor], folder: Path, ranks: Ranks) -> 
 def _write_verified(weights: dict[str, Tensor], path: Path) -> None:
     """The checkpoints are about to be deleted, so the file must be on disk and read back right."""
     save_file(weights, path, metadata={"format": "pt"})
-    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves it readable by its owner alone.
+    # safetensors leaves it readable by its owner alone.
+    path.chmod(path.parent.stat().st_mode & READ_AND_WRITE_BITS)
     with path.open("rb") as file:
         os.fsync(file.fileno())
     with safe_open(path, "pt") as stored:
@@ -63,25 +85,23 @@ def write_configs(base: Path, folder: Path, end_of_turn: int) -> None:
     if (base / "generation_config.json").exists():
         generation |= read_config(base / "generation_config.json")
     generation.pop("_from_model_config", None)
-    ends = generation.get("eos_token_id") or []
-    if end_of_turn not in (ends := ends if isinstance(ends, list) else [ends]):
-        generation["eos_token_id"] = [end_of_turn, *ends]
+    eos_ids = generation.get("eos_token_id")
+    if not eos_ids:
+        eos_ids = []
+    elif not isinstance(eos_ids, list):
+        eos_ids = [eos_ids]
+    if end_of_turn not in eos_ids:
+        generation["eos_token_id"] = [end_of_turn, *eos_ids]
     write_config(folder / "generation_config.json", generation)
 
 
 def model_card(base: str, facts: Mapping[str, object]) -> str:
     """`base` is a hub id or a folder. Of a folder only the name is given, as the card may be published."""
-    local = Path(base).is_absolute()
-    name = Path(base).name if local else base.partition("@")[0]
-    header = ["library_name: transformers", "pipeline_tag: text-generation", *[f"base_model: {name}"] * (not local)]
-    lines = [
-        *("---", *header, "---", ""),
-        *(f"# {name}, fine-tuned to think", ""),
-        "All weights were trained with s1hpc on reasoning traces, after *s1: Simple test-time scaling*",
-        *("(arXiv:2501.19393). The base model's licence applies.", ""),
-        *("| Training | |", "|---|---|"),
-        *(f"| {label} | {value} |" for label, value in facts.items()),
-        *("", "To ask it a question with a thinking budget:", ""),
-        '    s1hpc ask "How many primes are below 50?" --model THIS_FOLDER --cap 1000',
-    ]
-    return "\n".join(lines) + "\n"
+    metadata = ["library_name: transformers", "pipeline_tag: text-generation"]
+    if Path(base).is_absolute():
+        name = Path(base).name
+    else:
+        name = base.partition("@")[0]
+        metadata.append(f"base_model: {name}")
+    table_rows = [f"| {label} | {value} |" for label, value in facts.items()]
+    return MODEL_CARD.format(metadata="\n".join(metadata), name=name, facts="\n".join(table_rows))

@@ -21,11 +21,13 @@ SLOW_LINK_BYTES_PER_SECOND = 100e9
 """Below this, gathering the weights from other nodes takes longer than the arithmetic that should hide it."""
 SLOW_LINK_ADVICE = "that is slow, and NCCL_DEBUG=INFO shows whether NCCL has fallen back to TCP"
 CPU_MICRO_BATCH_TOKENS = 2048
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+# The numbers of `mallopt`'s parameters, from glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from handing large blocks back to the kernel, only to fault them in again on the next step."""
+    """Stop glibc from handing large blocks back to the kernel, only to fault them in again in the next pass."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
@@ -34,46 +36,54 @@ def keep_freed_memory() -> None:
 
 def choose_dtype(wanted: str, device: torch.device) -> torch.dtype:
     """Where bfloat16 is only emulated, it is slower than float32."""
-    if wanted == "auto" and device.type == "cuda":
-        wanted = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    elif wanted == "auto":
-        wanted = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
-    return torch.bfloat16 if wanted == "bfloat16" else torch.float32
+    if wanted != "auto":
+        use_bfloat16 = wanted == "bfloat16"
+    elif device.type == "cuda":
+        use_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        use_bfloat16 = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if use_bfloat16 else torch.float32
 
 
 def choose_layout(settings: Train, config: Any, longest: int, ranks: Ranks) -> Layout:
     """The same on every rank. `longest` is the length of the longest sample."""
-    shape, on_gpu = Shape.from_config(config.to_dict()), ranks.device.type == "cuda"
+    shape = Shape.from_config(config.to_dict())
     dtype = choose_dtype(settings.dtype, ranks.device)
-    group_size = widest_group(ranks.per_node, shape)
+    sequence_parallel_size = widest_group(ranks.per_node, shape)
     if settings.group_size != "auto":  # A local run may have fewer ranks than the job names.
-        group_size = math.gcd(settings.group_size, group_size)
-    capacity = -ranks.most(-torch.cuda.get_device_properties(ranks.device).total_memory)[0] if on_gpu else math.inf
+        sequence_parallel_size = math.gcd(settings.group_size, sequence_parallel_size)
+
     memory = Memory(
-        shape,
-        capacity,
-        shards=ranks.per_node if settings.sharding == "node" else ranks.size,
+        shape=shape,
+        capacity_bytes=_smallest_gpu_bytes(ranks),
+        shards=ranks.per_node if settings.sharding == "node" else ranks.world_size,
         value_bytes=dtype.itemsize,
         compiled=choose_compiled(settings.compile, ranks),
     )
-    slow_link = ranks.size > ranks.per_node and _link_is_slow(ranks)
-    memory = fit_memory(settings, memory, math.ceil(longest / group_size), ranks.per_node if slow_link else None)
-    tokens = settings.micro_batch_tokens
-    if tokens == "auto":
-        tokens = memory.pass_tokens() if on_gpu else CPU_MICRO_BATCH_TOKENS
-    kernel = choose_kernel(settings.attention, config, shape.head_dim, dtype, ranks)
-    ranks.say(
-        f"{ranks.size} rank(s) on {ranks.device.type}, sharded over {memory.shards}, in groups of {group_size}; "
-        f"{str(dtype).removeprefix('torch.')}, attention by {kernel}, up to {tokens} tokens a rank and pass"
-        f"{', compiled' * memory.compiled}{', offloaded to host memory' * memory.offload}"
+    fast_shards = None
+    if ranks.world_size > ranks.per_node and _link_is_slow(ranks):
+        fast_shards = ranks.per_node
+    memory = fit_memory(settings, memory, math.ceil(longest / sequence_parallel_size), fast_shards)
+
+    layout = Layout(
+        memory=memory,
+        dtype=dtype,
+        kernel=choose_kernel(settings.attention, config, shape.head_dim, dtype, ranks),
+        sequence_parallel_size=sequence_parallel_size,
+        micro_batch_tokens=_micro_batch_tokens(settings, memory, ranks.device),
+        recompute=settings.recompute,
     )
-    return Layout(memory, dtype, kernel, group_size, tokens, settings.recompute)
+    ranks.print0(_describe(layout, ranks))
+    return layout
 
 
 def fit_memory(settings: Train, memory: Memory, tokens: int, fast_shards: int | None) -> Memory:
     """The fastest way to hold the model that leaves room for `tokens`. `fast_shards` ranks avoid a slow link."""
-    choices = [replace(memory, shards=fast_shards)] if fast_shards and settings.sharding == "auto" else []
-    choices = [replace(choice, offload=settings.offload is True) for choice in [*choices, memory]]
+    must_offload = settings.offload is True
+    choices = []
+    if fast_shards and settings.sharding == "auto":
+        choices.append(replace(memory, shards=fast_shards, offload=must_offload))
+    choices.append(replace(memory, offload=must_offload))
     if settings.offload == "auto":
         choices.append(replace(memory, offload=True))
     for choice in choices:
@@ -85,9 +95,40 @@ def fit_memory(settings: Train, memory: Memory, tokens: int, fast_shards: int | 
     )
 
 
+def _smallest_gpu_bytes(ranks: Ranks) -> float:
+    """A CPU's memory counts as unlimited."""
+    if ranks.device.type != "cuda":
+        return math.inf
+    return ranks.all_reduce_min(torch.cuda.get_device_properties(ranks.device).total_memory)
+
+
+def _micro_batch_tokens(settings: Train, memory: Memory, device: torch.device) -> int:
+    if settings.micro_batch_tokens != "auto":
+        return settings.micro_batch_tokens
+    if device.type == "cuda":
+        return memory.pass_tokens()
+    return CPU_MICRO_BATCH_TOKENS
+
+
 def _link_is_slow(ranks: Ranks) -> bool:
     speed = ranks.link_bytes_per_second()
     slow = ranks.device.type == "cuda" and speed < SLOW_LINK_BYTES_PER_SECOND
-    advice = f"; {SLOW_LINK_ADVICE}" if slow else ""
-    ranks.say(f"the link between the nodes carries {speed / 1e9:.3g} GB/s{advice}")
+    line = f"the link between the nodes carries {speed / 1e9:.3g} GB/s"
+    if slow:
+        line += f"; {SLOW_LINK_ADVICE}"
+    ranks.print0(line)
     return slow
+
+
+def _describe(layout: Layout, ranks: Ranks) -> str:
+    dtype = str(layout.dtype).removeprefix("torch.")
+    line = (
+        f"{ranks.world_size} rank(s) on {ranks.device.type}, sharded over {layout.memory.shards}, "
+        f"in groups of {layout.sequence_parallel_size}; "
+        f"{dtype}, attention by {layout.kernel}, up to {layout.micro_batch_tokens} tokens a rank and pass"
+    )
+    if layout.memory.compiled:
+        line += ", compiled"
+    if layout.memory.offload:
+        line += ", offloaded to host memory"
+    return line

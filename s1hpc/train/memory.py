@@ -1,5 +1,6 @@
 """What training needs of one GPU's memory, by arithmetic alone. The planner and the trainer both ask here."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -7,14 +8,21 @@ if TYPE_CHECKING:  # The numerical core runs without pydantic.
     from s1hpc.models.shapes import Shape
 
 GIB = 2**30
+FLOAT32_BYTES = 4
+BFLOAT16_BYTES = 2
 RESERVED_BYTES = 10.5e9
 """The CUDA context, NCCL's buffers and fragmentation."""
+MOST_RESERVED_FRACTION = 0.12
+"""A smaller card reserves only this fraction of its memory."""
+FLOPS_PER_MULTIPLY_ADD = 6
+"""Two in the forward pass, and four in the backward pass."""
 LOSS_CHUNK_TOKENS = 2048
+PASS_TOKENS_INCREMENT = 256
 EFFICIENT_PASS_TOKENS = 4096
 """Each pass gathers the weights and reduces the gradients again, and needs enough arithmetic to hide that."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recomputed:
     """How many layers are computed again in whole, and in how many more only the MLP is.
 
@@ -26,76 +34,136 @@ class Recomputed:
 
 
 def widest_group(ranks_per_node: int, shape: "Shape") -> int:
-    """The most ranks of a node among which the query heads divide."""
-    return max(
-        size
-        for size in range(1, ranks_per_node + 1)
-        if not ranks_per_node % size and not shape.num_attention_heads % size
-    )
+    """The largest sequence-parallel size: it must divide both a node's ranks and the query heads."""
+    return math.gcd(ranks_per_node, shape.num_attention_heads)
 
 
 def flops(shape: "Shape", length: int) -> int:
     """The useful work of one sample's forward and backward pass."""
-    weights = shape.num_hidden_layers * shape.layer_parameters + shape.vocab_size * shape.hidden_size
-    return 6 * length * (weights + length * shape.num_hidden_layers * shape.num_attention_heads * shape.head_dim)
+    layers = shape.num_hidden_layers
+    # Multiply-adds for one token. Causal attention has two products, each over half the sample on average.
+    in_weights = layers * shape.layer_parameters + shape.vocab_size * shape.hidden_size
+    in_attention = layers * length * shape.num_attention_heads * shape.head_dim
+    return FLOPS_PER_MULTIPLY_ADD * length * (in_weights + in_attention)
 
 
 @dataclass(frozen=True)
 class Memory:
+    """One rank's memory, for a model that is held in a given way."""
+
     shape: "Shape"
     capacity_bytes: float
     shards: int
-    """Ranks over which weights, gradients and optimiser are divided."""
+    """Ranks over which weights, gradients and optimizer are divided."""
     offload: bool = False
-    value_bytes: int = 2
-    """Of the type of the arithmetic."""
+    value_bytes: int = BFLOAT16_BYTES
+    """The size of one value in the type of the arithmetic."""
     compiled: bool = True
 
     def kept_values(self, mlp_recomputed: bool = False) -> int:
         """What a layer keeps of one token for the backward pass. Compiled, it recomputes its norms and activation."""
         shape = self.shape
-        attention = 2 * (shape.num_attention_heads + shape.num_key_value_heads) * shape.head_dim
-        hidden, inner = (4, 2) if self.compiled else (8, 4)
-        return attention + hidden * shape.hidden_size + (0 if mlp_recomputed else inner * shape.intermediate_size)
+        if self.compiled:
+            hidden_vectors = 4
+            mlp_vectors = 2  # The gate and up projections.
+        else:
+            hidden_vectors = 8
+            mlp_vectors = 4  # Also the activation, and its product with the up projection.
+        if mlp_recomputed:
+            mlp_vectors = 0
+        queries_and_output = 2 * shape.num_attention_heads * shape.head_dim
+        keys_and_values = 2 * shape.num_key_value_heads * shape.head_dim
+        attention = queries_and_output + keys_and_values
+        return attention + hidden_vectors * shape.hidden_size + mlp_vectors * shape.intermediate_size
 
     def peak_bytes(self, tokens: int, recomputed: Recomputed, accumulating: bool = False) -> float:
-        """For a pass over `tokens` on this rank. `accumulating`: an earlier pass has left its gradients."""
-        shape, value = self.shape, self.value_bytes
-        hidden, layers = shape.hidden_size, shape.num_hidden_layers
-        kept = recomputed.whole * hidden + recomputed.mlp * self.kept_values(mlp_recomputed=True)
-        kept += (layers - recomputed.whole - recomputed.mlp) * self.kept_values()
-        working = (self.kept_values() + 4 * shape.intermediate_size) * tokens * value
+        """For a pass over `tokens` on this rank. `accumulating`: an earlier pass has left its gradients.
 
-        head = shape.vocab_size * hidden
-        embeddings = shape.parameters - layers * shape.layer_parameters
-        shard = 0 if self.offload else 4 * shape.parameters / self.shards
-        gathered = value * (head + 2 * shape.layer_parameters)
-        loss = (4 + value) * head + (8 + value) * shape.vocab_size * min(tokens, LOSS_CHUNK_TOKENS)
-        # Activations peak where the backward pass begins, and gradients where it ends.
-        beginning = accumulating * shard + kept * tokens * value + max(loss, value * head + working)
-        end = shard + max((4 + value) * embeddings, value * head + working + 6 * shape.layer_parameters)
-        return 3 * shard + gathered + max(beginning, end)
+        peak = resident + max(start of the backward pass, end of the backward pass)
+        """
+        shape = self.shape
+        # FSDP gathers the output head, the layer at work and the one that it prefetches.
+        gathered_weights = self.value_bytes * (self._head_parameters + 2 * shape.layer_parameters)
+        weights_and_adam_moments = 3 * self._shard_bytes
+        resident = weights_and_adam_moments + gathered_weights
+
+        # At the start all activations are there. The loss comes first, and then the last layer.
+        earlier_gradients = self._shard_bytes if accumulating else 0
+        activations = self._activation_bytes(tokens, recomputed)
+        in_a_layer = self.value_bytes * self._head_parameters + self._layer_backward_bytes(tokens)
+        at_start = earlier_gradients + activations + max(self._loss_bytes(tokens), in_a_layer)
+
+        # At the end all gradients are there. Each is made whole, and copied to float32 to be reduced.
+        embedding_parameters = shape.parameters - shape.num_hidden_layers * shape.layer_parameters
+        reducing_embeddings = (self.value_bytes + FLOAT32_BYTES) * embedding_parameters
+        reducing_a_layer = in_a_layer + (BFLOAT16_BYTES + FLOAT32_BYTES) * shape.layer_parameters
+        at_end = self._shard_bytes + max(reducing_embeddings, reducing_a_layer)
+
+        return resident + max(at_start, at_end)
 
     def fits(self, tokens: int, recomputed: Recomputed | None = None, accumulating: bool = True) -> bool:
         """By default: whether the pass can be made at all."""
-        recomputed = recomputed or Recomputed(whole=self.shape.num_hidden_layers)
-        reserved = min(RESERVED_BYTES, 0.12 * self.capacity_bytes)
+        if recomputed is None:
+            recomputed = Recomputed(whole=self.shape.num_hidden_layers)
+        reserved = min(RESERVED_BYTES, MOST_RESERVED_FRACTION * self.capacity_bytes)
         return self.peak_bytes(tokens, recomputed, accumulating) + reserved <= self.capacity_bytes
 
     def least_recomputed(self, tokens: int, accumulating: bool) -> Recomputed:
-        """The MLP of ever more layers, and only then whole layers."""
+        """The MLP of ever more layers, and only then whole layers. If nothing fits, all layers."""
         layers = self.shape.num_hidden_layers
         choices = [Recomputed(mlp=count) for count in range(layers)]
-        choices += [Recomputed(whole=count, mlp=layers - count) for count in range(layers + 1)]
-        return next((choice for choice in choices if self.fits(tokens, choice, accumulating)), choices[-1])
+        choices += [Recomputed(whole=count, mlp=layers - count) for count in range(layers)]
+        for choice in choices:
+            if self.fits(tokens, choice, accumulating):
+                return choice
+        return Recomputed(whole=layers)
 
     def pass_tokens(self) -> int:
         """The size of a pass. More passes cost less than recomputation, unless they are small."""
         layers = self.shape.num_hidden_layers
-        for recomputed in (Recomputed(), Recomputed(mlp=layers), Recomputed(whole=layers)):
-            tokens = 256
-            while self.fits(tokens + 256, recomputed):
-                tokens += 256
+        for recomputed in (Recomputed(), Recomputed(mlp=layers)):
+            tokens = self._most_tokens(recomputed)
             if tokens >= EFFICIENT_PASS_TOKENS:
-                break
+                return tokens
+        return self._most_tokens(Recomputed(whole=layers))
+
+    def _most_tokens(self, recomputed: Recomputed) -> int:
+        tokens = PASS_TOKENS_INCREMENT
+        while self.fits(tokens + PASS_TOKENS_INCREMENT, recomputed):
+            tokens += PASS_TOKENS_INCREMENT
         return tokens
+
+    @property
+    def _head_parameters(self) -> int:
+        return self.shape.vocab_size * self.shape.hidden_size
+
+    @property
+    def _shard_bytes(self) -> float:
+        """What the GPU holds of one float32 value for each parameter: the weights, their gradients or a moment."""
+        if self.offload:
+            return 0
+        return FLOAT32_BYTES * self.shape.parameters / self.shards
+
+    def _activation_bytes(self, tokens: int, recomputed: Recomputed) -> int:
+        """What all layers keep for the backward pass. A layer that is recomputed in whole keeps only its input."""
+        plain_layers = self.shape.num_hidden_layers - recomputed.whole - recomputed.mlp
+        values_per_token = (
+            recomputed.whole * self.shape.hidden_size
+            + recomputed.mlp * self.kept_values(mlp_recomputed=True)
+            + plain_layers * self.kept_values()
+        )
+        return values_per_token * tokens * self.value_bytes
+
+    def _layer_backward_bytes(self, tokens: int) -> int:
+        """One layer's activations, made again, and the gradients of its MLP's four inner vectors."""
+        values_per_token = self.kept_values() + 4 * self.shape.intermediate_size
+        return values_per_token * tokens * self.value_bytes
+
+    def _loss_bytes(self, tokens: int) -> int:
+        """What `ChunkedLoss` holds at once."""
+        # The sum over the chunks in float32, and one chunk's term.
+        head_gradient = (FLOAT32_BYTES + self.value_bytes) * self._head_parameters
+        # Logits and log-probabilities in float32, and their gradient.
+        bytes_per_logit = 2 * FLOAT32_BYTES + self.value_bytes
+        chunk_logits = min(tokens, LOSS_CHUNK_TOKENS) * self.shape.vocab_size
+        return head_gradient + bytes_per_logit * chunk_logits

@@ -1,4 +1,4 @@
-"""A line a step in `metrics.jsonl`, and the same figures to the log, `s1hpc status` and any trackers."""
+"""Each optimizer step's figures go to `metrics.jsonl`, the log, `s1hpc status` and any trackers."""
 
 import os
 import resource
@@ -19,31 +19,40 @@ from s1hpc.store.files import json_line, read_lines, write_lines
 from s1hpc.store.task import Task
 
 LOG_LINES = 20
+"""About how many optimizer steps of a training are printed, besides the first few of each start."""
+FIRST_LOGGED_STEPS = 3
+RECENT_STEPS = 20
+"""The time that is left is estimated from this many."""
 
 
 def peak_flops(device: torch.device) -> float | None:
     """None for a CPU and for an unknown card, which then get no MFU."""
-    card = find_card(torch.cuda.get_device_name(device)) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return None
+    card = find_card(torch.cuda.get_device_name(device))
     return card.peak_flops if card else None
 
 
 def peak_memory_bytes(device: torch.device) -> int:
     """A GPU's peak since the last call, or this process's since it started."""
     if device.type != "cuda":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        unit_bytes = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes
     peak = torch.cuda.max_memory_allocated(device)
     torch.cuda.reset_peak_memory_stats(device)
     return peak
 
 
 class Metrics:
-    """For the first rank only. Lines after step `done` belong to work that was lost, and are removed."""
+    """For the first rank only. Lines after optimizer step `done` belong to work that was lost, and are removed."""
 
     def __init__(self, task: Task, done: int, steps: int, trackers: Sequence[str]) -> None:
-        self.task, self.steps = task, steps
+        self.task = task
+        self.steps = steps
         self.path = task.folder / "metrics.jsonl"
-        write_lines(self.path, islice(read_lines(self.path), done) if self.path.exists() else [])
-        self._recent_seconds: deque[float] = deque(maxlen=20)
+        earlier_lines = read_lines(self.path) if self.path.exists() else []
+        write_lines(self.path, islice(earlier_lines, done))
+        self._recent_seconds: deque[float] = deque(maxlen=RECENT_STEPS)
         self._trackers: list[Any] = []
         if "tensorboard" in trackers:
             self._trackers.append(TensorBoardTracker("tensorboard", task.folder, purge_step=done + 1))
@@ -57,12 +66,12 @@ class Metrics:
     def record(self, step: int, seconds: float, figures: dict[str, float]) -> None:
         self._recent_seconds.append(seconds)
         # The median, because the first steps also compile.
-        left = round((self.steps - step) * statistics.median_low(self._recent_seconds))
+        seconds_left = round((self.steps - step) * statistics.median_low(self._recent_seconds))
         line = {
             "step": step,
             **figures,
             "tokens_per_second": round(figures["tokens"] / seconds, 1),
-            "seconds_left": left,
+            "seconds_left": seconds_left,
         }
         with self.path.open("ab") as file:
             file.write(json_line(line))
@@ -71,10 +80,13 @@ class Metrics:
         for tracker in self._trackers:
             tracker.log(line, step=step)
         note = f"loss {line['loss']:.4f}, {line['tokens_per_second']:.0f} tokens/s"
-        note += f", MFU {line['mfu']:.0%}" if "mfu" in line else ""
+        if "mfu" in line:
+            note += f", MFU {line['mfu']:.0%}"
         self.task.progress(step, self.steps, note)
-        if len(self._recent_seconds) <= 3 or step == self.steps or step % max(self.steps // LOG_LINES, 1) == 0:
-            print(f"step {step}/{self.steps}: {note}, {timedelta(seconds=left)} left", flush=True)
+        just_started = len(self._recent_seconds) <= FIRST_LOGGED_STEPS
+        log_interval = max(self.steps // LOG_LINES, 1)
+        if just_started or step == self.steps or step % log_interval == 0:
+            print(f"step {step}/{self.steps}: {note}, {timedelta(seconds=seconds_left)} left", flush=True)
 
     def close(self) -> None:
         for tracker in self._trackers:

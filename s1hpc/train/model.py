@@ -19,8 +19,8 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM
 
 from s1hpc.errors import UserError
-from s1hpc.train.attention import IMPLEMENTATION, Packing
-from s1hpc.train.batches import Share
+from s1hpc.train.attention import IMPLEMENTATION, AttentionContext
+from s1hpc.train.batches import LocalBatch
 from s1hpc.train.kernels import Kernel
 from s1hpc.train.loss import ChunkedLoss
 from s1hpc.train.memory import Recomputed
@@ -28,16 +28,18 @@ from s1hpc.train.memory import Recomputed
 
 def _compile(forward: Any) -> Any:
     # Norms and the MLP's activation are a third of what a layer keeps, and take no matrix product to make again.
-    lean = torch._functorch.config.patch(ban_recompute_materialized_backward=False)
+    recompute_cheap_operators = torch._functorch.config.patch(ban_recompute_materialized_backward=False)
     # Kinds of layer, times recomputation, times the sizes found to vary, can pass the limit of 8 graphs. Layers would
     # then run uncompiled, and out of memory.
-    patient = torch._dynamo.config.patch(recompile_limit=64)
-    return lean(patient(torch.compile(forward)))
+    allow_more_graphs = torch._dynamo.config.patch(recompile_limit=64)
+    return recompute_cheap_operators(allow_more_graphs(torch.compile(forward)))
 
 
 def _mlp_forward(mlp: Any, hidden: Tensor) -> Any:
-    stock = type(mlp).forward
-    return checkpoint(stock, mlp, hidden, use_reentrant=False) if mlp.recomputed else stock(mlp, hidden)
+    stock_forward = type(mlp).forward
+    if mlp.recomputed:
+        return checkpoint(stock_forward, mlp, hidden, use_reentrant=False)
+    return stock_forward(mlp, hidden)
 
 
 def _layer_forward(forward: Any, layer: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -56,50 +58,63 @@ class Decoder(nn.Module):
             stock = AutoModelForCausalLM.from_config(
                 copy.deepcopy(config), attn_implementation=IMPLEMENTATION, dtype=torch.float32
             )
-        self.model, self.lm_head = stock.model, stock.lm_head
+        self.model = stock.model
+        self.lm_head = stock.lm_head
         self.tied = stock.lm_head.weight is stock.model.embed_tokens.weight
         self.softcap = getattr(config, "final_logit_softcapping", None)
-        self.kernel, self.group = kernel, group
+        self.kernel = kernel
+        self.group = group
+
         forward = type(self.model.layers[0]).forward
-        forward = _compile(forward) if compiled else forward
+        if compiled:
+            forward = _compile(forward)
         for layer in self.model.layers:
             layer.forward = partial(_layer_forward, forward, layer)
             layer.mlp.forward = MethodType(_mlp_forward, layer.mlp)
         self.recompute(Recomputed())
-        # No file holds buffers such as RoPE's. Computed now, since this also draws any weights that have memory.
-        for module in self.modules():
-            if buffers := dict(module.named_buffers(recurse=False)):
-                for name, buffer in buffers.items():
-                    setattr(module, name, torch.empty_like(buffer, device="cpu"))
-                self.model._init_weights(module)
+        self._compute_buffers()
 
-    def forward(self, share: Share) -> Tensor:
+    def _compute_buffers(self) -> None:
+        """No file holds buffers such as RoPE's. It must precede `allocate`, or it would also draw random weights."""
+        for module in self.modules():
+            buffers = dict(module.named_buffers(recurse=False))
+            if not buffers:
+                continue
+            for name, buffer in buffers.items():
+                setattr(module, name, torch.empty_like(buffer, device="cpu"))
+            self.model._init_weights(module)
+
+    def forward(self, batch: LocalBatch) -> Tensor:
         # Else the first pack with another number of samples would compile every graph again.
-        torch._dynamo.maybe_mark_dynamic(share.documents.edges, 0)
-        packing = Packing(share.documents, self.kernel, self.group)
+        torch._dynamo.maybe_mark_dynamic(batch.documents.cu_seqlens, 0)
+        context = AttentionContext(documents=batch.documents, kernel=self.kernel, group=self.group)
         out = self.model(
-            input_ids=share.ids[None], position_ids=share.positions[None], use_cache=False, packing=packing
+            input_ids=batch.ids[None], position_ids=batch.positions[None], use_cache=False, attention_context=context
         )
-        hidden = out.last_hidden_state[0].index_select(0, share.rows)
-        return ChunkedLoss.apply(hidden, self.lm_head.weight, share.targets, share.weights, self.softcap)  # type: ignore[no-any-return, no-untyped-call]
+        hidden = out.last_hidden_state[0].index_select(0, batch.loss_indices)
+        return ChunkedLoss.apply(hidden, self.lm_head.weight, batch.targets, batch.loss_weights, self.softcap)  # type: ignore[no-any-return, no-untyped-call]
 
     def recompute(self, recomputed: Recomputed) -> None:
+        """From now on the first layers are recomputed in whole, and the MLPs of the next ones."""
         for index, layer in enumerate(self.model.layers):
             layer.recomputed = index < recomputed.whole
-            layer.mlp.recomputed = 0 <= index - recomputed.whole < recomputed.mlp
+            layer.mlp.recomputed = recomputed.whole <= index < recomputed.whole + recomputed.mlp
 
     def shard(self, mesh: DeviceMesh, dtype: torch.dtype, device: torch.device, offload: bool) -> None:
         """One FSDP unit a layer: float32 shards, gathered in `dtype`, with gradients reduced in float32."""
         on_gpu = device.type == "cuda"
-        apply = partial(
+        make_unit = partial(
             fully_shard,
             mesh=mesh,
-            mp_policy=MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False),
+            mp_policy=MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False),
             offload_policy=CPUOffloadPolicy(pin_memory=on_gpu) if offload else OffloadPolicy(),
         )
-        for unit in [*([] if self.tied else [self.model.embed_tokens]), *self.model.layers]:
-            apply(unit, reshard_after_forward=on_gpu or mesh.size() > 1)
-        apply(self, reshard_after_forward=False)
+        reshard = on_gpu or mesh.size() > 1  # One CPU process has the whole model in any case.
+        if not self.tied:  # Tied embeddings stay in the root's unit, with the output head.
+            make_unit(self.model.embed_tokens, reshard_after_forward=reshard)
+        for layer in self.model.layers:
+            make_unit(layer, reshard_after_forward=reshard)
+        make_unit(self, reshard_after_forward=False)
         self.allocate(device, offload)
 
     def allocate(self, device: torch.device, offload: bool = False) -> None:
@@ -112,14 +127,19 @@ class Decoder(nn.Module):
 
     def weights(self) -> dict[str, Tensor]:
         """What a safetensors folder holds: tied embeddings once."""
-        return {name: x for name, x in self.state_dict().items() if not (self.tied and name == "lm_head.weight")}
+        weights = dict(self.state_dict())
+        if self.tied:
+            del weights["lm_head.weight"]
+        return weights
 
     def load(self, folder: Path) -> None:
         """Read this rank's rows of each tensor."""
-        reader, weights = HuggingFaceStorageReader(str(folder)), self.weights()
+        reader = HuggingFaceStorageReader(str(folder))
+        weights = self.weights()
         stored = reader.read_metadata().state_dict_metadata
         for name, weight in weights.items():
-            if getattr(stored.get(name), "size", None) != weight.shape:
+            stored_shape = getattr(stored.get(name), "size", None)
+            if stored_shape != weight.shape:
                 raise UserError(
                     f"{folder} has no safetensors weight {name} of shape {tuple(weight.shape)}; "
                     "train from a folder that `save_pretrained` wrote"

@@ -1,4 +1,4 @@
-"""The processes of a training job: joining them, and the few things that they must agree on."""
+"""The processes of a training job: their process group, and the collectives by which they agree."""
 
 import os
 import sys
@@ -13,87 +13,109 @@ import torch.distributed as dist
 
 from s1hpc.errors import WorkError
 
-PATIENCE = timedelta(minutes=30)
+COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 """How long a rank waits for the others. Saving 400 GB to a busy file system has to fit in it."""
+BACKENDS = {"cuda": "nccl", "cpu": "gloo"}
+LINK_TEST_VALUES = {"cuda": 2**26, "cpu": 2**18}
+"""In float32: 256 MiB and 1 MiB."""
+LINK_TEST_REPEATS = 3
+"""The fastest counts, since the first also opens the connections."""
+MOST_CAUSE_CHARACTERS = 400
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Ranks:
+    """This process among the others. Every rank must call the same collectives in the same order."""
+
     rank: int
-    size: int
+    world_size: int
     per_node: int
     device: torch.device
 
     @property
-    def first(self) -> bool:
+    def is_first(self) -> bool:
         return self.rank == 0
 
-    def most(self, *values: float) -> list[float]:
-        """The largest of each value over the ranks. For a flag: whether any rank has it."""
-        gathered = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(gathered, dist.ReduceOp.MAX)
-        return gathered.tolist()
+    def all_reduce_max(self, value: float) -> float:
+        tensor = torch.tensor([value], dtype=torch.float64, device=self.device)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.item()
 
-    def wait(self) -> None:
-        self.most(0)
+    def all_reduce_min(self, value: float) -> float:
+        return -self.all_reduce_max(-value)
 
-    def say(self, line: str) -> None:
-        if self.first:
+    def all_reduce_any(self, flag: bool) -> bool:
+        return self.all_reduce_max(float(flag)) > 0
+
+    def barrier(self) -> None:
+        self.all_reduce_max(0)
+
+    def print0(self, line: str) -> None:
+        if self.is_first:
             print(line, flush=True)
 
     def link_bytes_per_second(self) -> float:
         """The bus bandwidth of an all-reduce, as nccl-tests defines it. The same figure on every rank."""
-        message = torch.zeros(2**26 if self.device.type == "cuda" else 2**18, device=self.device)
-        seconds = []
-        for _ in range(3):  # The first also opens the connections.
-            self.wait()
+        message = torch.zeros(LINK_TEST_VALUES[self.device.type], device=self.device)
+        timings = []
+        for _ in range(LINK_TEST_REPEATS):
+            self.barrier()
             start = time.perf_counter()
             dist.all_reduce(message)
-            message[0].item()
-            seconds.append(time.perf_counter() - start)
-        return 2 * message.nbytes * (self.size - 1) / self.size / self.most(min(seconds))[0]
+            message[0].item()  # Waits for the GPU.
+            timings.append(time.perf_counter() - start)
+        seconds = self.all_reduce_max(min(timings))
+        # In a ring of n ranks, each sends 2 (n - 1) / n times the message.
+        bytes_sent = 2 * message.nbytes * (self.world_size - 1) / self.world_size
+        return bytes_sent / seconds
 
 
 def own_device(device_type: str) -> torch.device:
     """This rank's GPU, or the CPU."""
     if device_type != "cuda":
         return torch.device("cpu")
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
     # Where Slurm binds GPUs to tasks, each sees only its own.
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    return torch.device("cuda", local_rank % torch.cuda.device_count())
 
 
 @contextmanager
-def joined(device_type: str, patience: timedelta = PATIENCE) -> Iterator[Ranks]:
+def process_group(device_type: str, timeout: timedelta = COLLECTIVE_TIMEOUT) -> Iterator[Ranks]:
     """Join the ranks that the environment names, as torchrun would set it. With none named, work alone."""
     if device_type == "cuda":
         if "PYTORCH_ALLOC_CONF" not in os.environ:  # Each pass has new sizes, which would fragment fixed segments.
             os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
         torch.cuda.set_device(own_device(device_type))
     device = own_device(device_type)
-    backend = "nccl" if device_type == "cuda" else "gloo"
-    ours = not dist.is_initialized()
-    if ours and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        _connect(backend, device, patience)
-    elif ours:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
+    backend = BACKENDS[device.type]
+    owns_group = not dist.is_initialized()
+    if owns_group:
+        _init_process_group(backend, device, timeout)
     try:
-        size = dist.get_world_size()
-        yield Ranks(dist.get_rank(), size, int(os.environ.get("LOCAL_WORLD_SIZE", size)), device)
+        world_size = dist.get_world_size()
+        per_node = int(os.environ.get("LOCAL_WORLD_SIZE", world_size))
+        yield Ranks(rank=dist.get_rank(), world_size=world_size, per_node=per_node, device=device)
     finally:
         # After an error the other ranks may be inside a collective, and NCCL would wait for them before we report it.
-        if ours and (backend == "gloo" or not sys.exception()):
+        would_hang = backend == "nccl" and sys.exception() is not None
+        if owns_group and not would_hang:
             dist.destroy_process_group()
 
 
-def _connect(backend: str, device: torch.device, patience: timedelta) -> None:
+def _init_process_group(backend: str, device: torch.device, timeout: timedelta) -> None:
+    if int(os.environ.get("WORLD_SIZE", 1)) <= 1:
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
+        return
     try:
-        dist.init_process_group(backend, timeout=patience)
+        dist.init_process_group(backend, timeout=timeout)
         # NCCL opens no connection before the first collective.
         dist.all_reduce(torch.zeros(1, device=device))
     except RuntimeError as error:
         variable = f"{backend.upper()}_SOCKET_IFNAME"
-        cause = " ".join(str(error).partition("Exception raised from")[0].split())[:400]
+        interface = os.environ.get(variable, "(the default)")
+        without_stack = str(error).partition("Exception raised from")[0]
+        cause = " ".join(without_stack.split())[:MOST_CAUSE_CHARACTERS]
         raise WorkError(
-            f"the ranks cannot connect over network interface {os.environ.get(variable, '(the default)')}: {cause}; "
+            f"the ranks cannot connect over network interface {interface}: {cause}; "
             f"set {variable} in the profile's env to an interface that joins the nodes"
         ) from error

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.distributed.tensor import distribute_tensor
 from transformers import AutoModelForCausalLM
 
-from s1hpc.train.batches import Sample
+from s1hpc.train.batches import TrainingSample, random_sample
 from s1hpc.train.ranks import Ranks
 from s1hpc.train.trainer import Layout, Objective, Trainer
 
 LAYERS = 2
 VOCABULARY = 1024
+MLP_SIZE = 512
 SAMPLE_LENGTHS = {"cuda": (2100, 700, 1333), "cpu": (70, 23, 44)}
 """On a GPU, long enough for several blocks of attention and several chunks of the loss."""
 FLOAT32_TOLERANCE = 1e-4
@@ -26,7 +27,7 @@ def narrow_config(config: Any) -> Any:
     layers = min(LAYERS, config.num_hidden_layers)
     if getattr(config, "layer_types", None):
         narrow.layer_types = config.layer_types[:layers]
-    narrow.update({"num_hidden_layers": layers, "intermediate_size": 512, "vocab_size": VOCABULARY})
+    narrow.update({"num_hidden_layers": layers, "intermediate_size": MLP_SIZE, "vocab_size": VOCABULARY})
     narrow.update({"pad_token_id": None, "bos_token_id": None, "eos_token_id": None, "use_cache": False})
     return narrow
 
@@ -51,7 +52,7 @@ def gradient_error(config: Any, ranks: Ranks, layout: Layout) -> float:
         stock = AutoModelForCausalLM.from_config(
             copy.deepcopy(config), attn_implementation="eager", dtype=torch.float32
         )
-        batch = [Sample(torch.randint(VOCABULARY, (length,)), 1) for length in SAMPLE_LENGTHS[ranks.device.type]]
+        batch = [random_sample(length, VOCABULARY) for length in SAMPLE_LENGTHS[ranks.device.type]]
     stock.to(ranks.device)
 
     trainer = Trainer(config, ranks, layout, Objective())
@@ -66,10 +67,10 @@ def gradient_error(config: Any, ranks: Ranks, layout: Layout) -> float:
         allowed = 2 * (rounded[name] - exact[name]).norm() + FLOAT32_TOLERANCE * exact[name].norm()
         errors.append((found - exact[name]).norm() / allowed)
     worst = torch.stack(errors).nan_to_num(nan=torch.inf).max()
-    return ranks.most(float(worst))[0]
+    return ranks.all_reduce_max(float(worst))
 
 
-def _stock_gradients(stock: Any, batch: Sequence[Sample], dtype: torch.dtype) -> dict[str, Tensor]:
+def _stock_gradients(stock: Any, batch: Sequence[TrainingSample], dtype: torch.dtype) -> dict[str, Tensor]:
     model = copy.deepcopy(stock).train()
     for weight in model.parameters():  # Not the buffers: RoPE's frequencies must stay in float32.
         weight.data = weight.data.to(dtype)

@@ -9,23 +9,27 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
-from s1hpc.train.batches import Sample, balance, share, share_tokens, target_weights
+from s1hpc.train.batches import TrainingSample, balance, local_batch, target_weights
 from s1hpc.train.kernels import KERNELS
 from s1hpc.train.memory import Memory, Recomputed, flops
 from s1hpc.train.model import Decoder
-from s1hpc.train.ranks import PATIENCE, Ranks
+from s1hpc.train.ranks import COLLECTIVE_TIMEOUT, Ranks
+
+CLIP_EPSILON = 1e-6
+"""That of `torch.nn.utils.clip_grad_norm_`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Layout:
     """How the work is spread. None of it changes the gradient, except `dtype`."""
 
     memory: Memory
     dtype: torch.dtype
     kernel: str
-    group_size: int
+    sequence_parallel_size: int
+    """The ranks that split one pack by tokens: the setting `train.group_size`."""
     micro_batch_tokens: int
     recompute: str = "auto"
 
@@ -33,10 +37,14 @@ class Layout:
         if self.recompute == "auto":
             return self.memory.least_recomputed(tokens, accumulating)
         layers = self.memory.shape.num_hidden_layers
-        return Recomputed(whole=layers * (self.recompute == "layers"), mlp=layers * (self.recompute == "mlp"))
+        if self.recompute == "layers":
+            return Recomputed(whole=layers)
+        if self.recompute == "mlp":
+            return Recomputed(mlp=layers)
+        return Recomputed()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Objective:
     """The defaults are the paper's."""
 
@@ -46,68 +54,116 @@ class Objective:
     max_grad_norm: float | None = 1.0
 
 
-def schedule(done: int, steps: int, warmup: float) -> float:
-    """The share of the peak learning rate after `done` steps. As in transformers' Trainer, the first step has none."""
-    rising = math.ceil(steps * warmup)
-    return done / rising if done < rising else (1 + math.cos(math.pi * (done - rising) / (steps - rising))) / 2
+@dataclass(frozen=True, kw_only=True)
+class StepOutcome:
+    loss: float
+    grad_norm: float
+    """Before clipping."""
+
+
+def learning_rate_factor(done: int, steps: int, warmup: float) -> float:
+    """The fraction of the peak learning rate after `done` optimizer steps: a linear rise, then half a cosine.
+
+    As in transformers' Trainer, the first step has rate 0.
+    """
+    warmup_steps = math.ceil(steps * warmup)
+    if done < warmup_steps:
+        return done / warmup_steps
+    angle = math.pi * (done - warmup_steps) / (steps - warmup_steps)
+    return (1 + math.cos(angle)) / 2
+
+
+def _device_mesh(ranks: Ranks, shards: int) -> DeviceMesh:
+    if shards == ranks.world_size:
+        return init_device_mesh(ranks.device.type, (shards,), mesh_dim_names=("shard",))
+    replicas = ranks.world_size // shards
+    return init_device_mesh(ranks.device.type, (replicas, shards), mesh_dim_names=("copy", "shard"))
+
+
+def _adamw(model: Decoder, objective: Objective) -> torch.optim.AdamW:
+    """Biases have no weight decay."""
+    decayed = []
+    biases = []
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            biases.append(parameter)
+        else:
+            decayed.append(parameter)
+    groups: list[dict[str, Any]] = [{"params": decayed}]
+    if biases:
+        groups.append({"params": biases, "weight_decay": 0.0})
+    return torch.optim.AdamW(groups, betas=objective.betas, weight_decay=objective.weight_decay, fused=True)
 
 
 class Trainer:
     """The weights are allocated but unfilled: load them through `model`, or from a checkpoint."""
 
     def __init__(self, config: Any, ranks: Ranks, layout: Layout, objective: Objective) -> None:
-        self.ranks, self.layout, self.objective = ranks, layout, objective
-        shards = layout.memory.shards
-        if shards == ranks.size:
-            mesh = init_device_mesh(ranks.device.type, (shards,), mesh_dim_names=("shard",))
-        else:
-            mesh = init_device_mesh(ranks.device.type, (ranks.size // shards, shards), mesh_dim_names=("copy", "shard"))
+        self.ranks = ranks
+        self.layout = layout
+        self.objective = objective
+        mesh = _device_mesh(ranks, layout.memory.shards)
         self._shard_group = mesh.get_group("shard")
-        group = dist.new_subgroups(layout.group_size, timeout=PATIENCE)[0] if layout.group_size > 1 else None
-        self.model = Decoder(config, KERNELS[layout.kernel](), group, layout.memory.compiled)
-        self.model.shard(mesh, layout.dtype, ranks.device, layout.memory.offload)
+        sequence_parallel_group = None
+        if layout.sequence_parallel_size > 1:
+            sequence_parallel_group, _ = dist.new_subgroups(layout.sequence_parallel_size, timeout=COLLECTIVE_TIMEOUT)
+        kernel = KERNELS[layout.kernel]()
+        self.model = Decoder(config, kernel, sequence_parallel_group, compiled=layout.memory.compiled)
+        self.model.shard(mesh, layout.dtype, ranks.device, offload=layout.memory.offload)
+        self.optimizer = _adamw(self.model, objective)
 
-        named = dict(self.model.named_parameters())
-        biases = [named.pop(name) for name in list(named) if name.endswith("bias")]
-        groups: list[dict[str, Any]] = [{"params": list(named.values())}, {"params": biases, "weight_decay": 0.0}]
-        self.optimizer = torch.optim.AdamW(
-            [group for group in groups if group["params"]],
-            betas=objective.betas,
-            weight_decay=objective.weight_decay,
-            fused=True,
-        )
-
-    def backward(self, batch: Sequence[Sample]) -> float:
+    def backward(self, batch: Sequence[TrainingSample]) -> float:
         """Return the batch's loss, and leave its gradient in the model. Every rank gives the whole batch."""
-        ranks, layout, size = self.ranks, self.layout, self.layout.group_size
+        ranks, layout = self.ranks, self.layout
+        sequence_parallel_size = layout.sequence_parallel_size
+        group_index, rank_in_group = divmod(ranks.rank, sequence_parallel_size)
         weights = target_weights(batch, self.objective.weighting)
         passes = balance(
-            batch, ranks.size // size, layout.micro_batch_tokens * size, partial(flops, layout.memory.shape)
+            batch,
+            groups=ranks.world_size // sequence_parallel_size,
+            pack_tokens=layout.micro_batch_tokens * sequence_parallel_size,
+            cost=partial(flops, layout.memory.shape),
         )
-        total = torch.zeros((), device=ranks.device)
+        total_loss = torch.zeros((), device=ranks.device)
         for index, packs in enumerate(passes):
-            pack = packs[ranks.rank // size]
-            self.model.recompute(layout.recomputed(share_tokens(pack, size), accumulating=index > 0))
-            loss = self.model(share(pack, weights, ranks.rank % size, size, ranks.device))
-            (loss * ranks.size).backward()  # FSDP averages over the ranks, and the weights call for a sum.
-            total += loss.detach()
-        dist.all_reduce(total)
-        return total.item()
+            local = local_batch(
+                packs[group_index],
+                weights,
+                rank_in_group=rank_in_group,
+                sequence_parallel_size=sequence_parallel_size,
+                device=ranks.device,
+            )
+            self.model.recompute(layout.recomputed(len(local.ids), accumulating=index > 0))
+            loss = self.model(local)
+            (loss * ranks.world_size).backward()  # FSDP averages over the ranks, and the weights call for a sum.
+            total_loss += loss.detach()
+        dist.all_reduce(total_loss)
+        return total_loss.item()
 
-    def step(self, batch: Sequence[Sample], learning_rate: float) -> tuple[float, float]:
-        """Return the loss and the gradient's norm before clipping. If the norm is not finite, nothing is changed."""
+    def step(self, batch: Sequence[TrainingSample], learning_rate: float) -> StepOutcome:
+        """If the gradient's norm is not finite, nothing is changed."""
         loss = self.backward(batch)
         grads: list[Tensor] = [weight.grad.to_local() for weight in self.model.parameters()]  # type: ignore[union-attr]
-        # Row by row: on a CPU, the float32 norm of a whole embedding loses digits, and how many depends on the shards.
-        rows = torch.cat([torch.linalg.vector_norm(grad, dim=-1).flatten() for grad in grads])
-        squared = rows.double().square().sum().to(self.ranks.device)
-        dist.all_reduce(squared, group=self._shard_group)
-        norm, limit = math.sqrt(squared.item()), self.objective.max_grad_norm
-        if math.isfinite(norm):
-            if limit and (scale := limit / (norm + 1e-6)) < 1:
-                torch._foreach_mul_(grads, scale)
+        grad_norm = self._global_norm(grads)
+        if math.isfinite(grad_norm):
+            self._clip(grads, grad_norm)
             for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate
             self.optimizer.step()
         self.optimizer.zero_grad()
-        return loss, norm
+        return StepOutcome(loss=loss, grad_norm=grad_norm)
+
+    def _global_norm(self, grads: list[Tensor]) -> float:
+        """The L2 norm of the whole gradient, from this rank's shards of it."""
+        # Row by row: on a CPU, the float32 norm of a whole embedding loses digits, and how many depends on the shards.
+        row_norms = torch.cat([torch.linalg.vector_norm(grad, dim=-1).flatten() for grad in grads])
+        sum_of_squares = row_norms.double().square().sum().to(self.ranks.device)
+        dist.all_reduce(sum_of_squares, group=self._shard_group)
+        return math.sqrt(sum_of_squares.item())
+
+    def _clip(self, grads: list[Tensor], grad_norm: float) -> None:
+        if not self.objective.max_grad_norm:
+            return
+        scale = self.objective.max_grad_norm / (grad_norm + CLIP_EPSILON)
+        if scale < 1:
+            torch._foreach_mul_(grads, scale)

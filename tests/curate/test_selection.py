@@ -8,7 +8,11 @@ from scipy.special import chdtrc
 from s1hpc.curate.selection import Candidate, draw, preselectable
 
 DOMAINS = {"a": 5, "b": 3, "c": 1}
-CANDIDATES = [Candidate(f"{name}{rank}", name, 100 - rank) for name, size in DOMAINS.items() for rank in range(size)]
+CANDIDATES = [
+    Candidate(id=f"{name}{rank}", domain=name, tokens=100 - rank)
+    for name, size in DOMAINS.items()
+    for rank in range(size)
+]
 
 
 def exact_odds(left, picks, weight):

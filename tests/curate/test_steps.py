@@ -78,7 +78,9 @@ def models(monkeypatch, smollm):
 
 
 def solver(solves):
-    return lambda number: PlainReply("", rf"\boxed{{{2 * number if number in solves else -1}}}", "model")
+    return lambda number: PlainReply(
+        thinking="", answer=rf"\boxed{{{2 * number if number in solves else -1}}}", ended_by="model"
+    )
 
 
 def test_every_row_is_accounted_for(curate, tmp_path, smollm):
@@ -166,7 +168,7 @@ def test_a_later_solver_sees_only_what_it_can_change(curate, models, rule, secon
 
 def test_an_answer_that_rules_cannot_find_is_not_called_wrong(curate, models):
     texts = ["It makes 2 from the 1 given.", r"\boxed{6}", "Option B is right, since 2 of them hold.", "", r"\boxed{C}"]
-    models.replies = {"o/small": lambda number: PlainReply("", texts[number - 1], "model")}
+    models.replies = {"o/small": lambda number: PlainReply(thinking="", answer=texts[number - 1], ended_by="model")}
     curate([row(1), row(2, solution="B"), row(3, solution="B"), row(4), row(5, solution="B")], solvers="o/small")
     assert (curate.numbers("too_easy"), curate.funnel["undecided"]) == ({3}, 2)
 
@@ -259,8 +261,15 @@ def test_claude_sees_only_open_grades_and_survivors_and_is_paid_once(curate, mod
 
 
 def test_the_teacher_writes_only_missing_traces(curate, models):
-    written = {1: PlainReply("Hm.\n", r"\boxed{2}", "model"), 2: PlainReply("Hm", "", "cap"), 3: None}
-    models.replies = {"o/teacher": (written | {4: PlainReply("", "8", "model")}).get, "o/small": solver(())}
+    written = {
+        1: PlainReply(thinking="Hm.\n", answer=r"\boxed{2}", ended_by="model"),
+        2: PlainReply(thinking="Hm", answer="", ended_by="cap"),
+        3: None,
+    }
+    models.replies = {
+        "o/teacher": (written | {4: PlainReply(thinking="", answer="8", ended_by="model")}).get,
+        "o/small": solver(()),
+    }
     bare = [{"question": f"Double {n}.", "answer": str(2 * n)} for n in range(1, 5)]
     pool = [row(0), *({"thinking": "", "solution": ""} | one for one in bare)]
     curate(pool, teacher="o/teacher", solvers="o/small", selection="full", only_correct=True, shards=2)

@@ -23,12 +23,12 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from s1hpc.engines.base import Request, Sampling
 from s1hpc.engines.embedded.engine import EmbeddedEngine
-from s1hpc.train.batches import Sample
+from s1hpc.train.batches import random_sample
 from s1hpc.train.checkpoints import Checkpoints
 from s1hpc.train.compiler import choose_compiled
 from s1hpc.train.kernels import choose_kernel
 from s1hpc.train.memory import Memory
-from s1hpc.train.ranks import joined
+from s1hpc.train.ranks import process_group
 from s1hpc.train.selftest import gradient_error
 from s1hpc.train.trainer import Layout, Objective, Trainer
 
@@ -59,9 +59,22 @@ def default_layout(config, ranks, dtype=torch.bfloat16, offload=False):
     """The kernel and the compilation that a job would get here."""
     # `Shape` would need pydantic. With unlimited memory, the counts of parameters decide nothing.
     shape = SimpleNamespace(**config.to_dict(), parameters=1, layer_parameters=1)
-    memory = Memory(shape, math.inf, ranks.size, offload, dtype.itemsize, choose_compiled("auto", ranks))
+    memory = Memory(
+        shape=shape,
+        capacity_bytes=math.inf,
+        shards=ranks.world_size,
+        offload=offload,
+        value_bytes=dtype.itemsize,
+        compiled=choose_compiled("auto", ranks),
+    )
     kernel = choose_kernel("auto", config, HEAD_SIZE, dtype, ranks)
-    return Layout(memory, dtype, kernel, group_size=ranks.size, micro_batch_tokens=2500 // ranks.size)
+    return Layout(
+        memory=memory,
+        dtype=dtype,
+        kernel=kernel,
+        sequence_parallel_size=ranks.world_size,
+        micro_batch_tokens=2500 // ranks.world_size,
+    )
 
 
 def report(passed, line):
@@ -73,7 +86,7 @@ def report(passed, line):
 
 def compare_gradient(label, config, ranks, layout):
     error = gradient_error(config, ranks, layout)
-    setup = f"{ranks.size} rank(s), {layout.kernel}, {'compiled' if layout.memory.compiled else 'uncompiled'}"
+    setup = f"{ranks.world_size} rank(s), {layout.kernel}, {'compiled' if layout.memory.compiled else 'uncompiled'}"
     report(error < 1, f"gradient of {label} ({setup}): {error:.2f} of the allowed error")
 
 
@@ -81,14 +94,14 @@ def compare_resumed(ranks, folder, offload):
     """A trainer that loads the checkpoint of step 2 must go on as the one that saved it does."""
     config = configure("qwen2")
     layout = default_layout(config, ranks, offload=offload)
-    if ranks.first:
+    if ranks.is_first:
         save_random_model(config, folder / "base")
-    ranks.wait()
+    ranks.barrier()
     random = torch.Generator().manual_seed(0)
-    batch = [Sample(torch.randint(VOCABULARY, (length,), generator=random), 1) for length in (300, 170)]
+    batch = [random_sample(length, VOCABULARY, random) for length in (300, 170)]
 
     def losses(trainer, steps):
-        return [trainer.step(batch, learning_rate=1e-4)[0] for _ in range(steps)]
+        return [trainer.step(batch, learning_rate=1e-4).loss for _ in range(steps)]
 
     first = Trainer(config, ranks, layout, Objective())
     first.model.load(folder / "base")
@@ -103,13 +116,13 @@ def compare_resumed(ranks, folder, offload):
     # Attention's backward pass adds in no fixed order on a GPU, so the losses need not be equal to the last bit.
     difference = max(abs(ours - theirs) for ours, theirs in zip(found, expected, strict=True))
     fall = expected[0] - expected[-1]
-    setup = f"{ranks.size} rank(s){', offloaded' if offload else ''}"
+    setup = f"{ranks.world_size} rank(s){', offloaded' if offload else ''}"
     report(difference < fall / 500, f"resumed ({setup}): the loss falls by {fall:.3f}, and differs by {difference:.1e}")
 
 
 def check_gradient(_folder):
     qwen2, gemma2 = configure("qwen2"), configure("gemma2")
-    with joined(DEVICE) as ranks:
+    with process_group(DEVICE) as ranks:
         layout = default_layout(qwen2, ranks)
         for recompute in ("none", "mlp", "layers"):
             compare_gradient(f"Qwen2, recomputing {recompute}", qwen2, ranks, replace(layout, recompute=recompute))
@@ -119,7 +132,7 @@ def check_gradient(_folder):
 
 
 def check_resume(folder):
-    with joined(DEVICE) as ranks:
+    with process_group(DEVICE) as ranks:
         compare_resumed(ranks, folder / "plain", offload=False)
         compare_resumed(ranks, folder / "offloaded", offload=True)
 
@@ -138,7 +151,7 @@ def one_of_two_ranks(rank, port, folder):
         os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_IB_DISABLE="1")
     transformers.logging.disable_progress_bar()
     config = configure("qwen2")
-    with joined(DEVICE) as ranks:
+    with process_group(DEVICE) as ranks:
         compare_gradient("Qwen2", config, ranks, default_layout(config, ranks))
         compare_resumed(ranks, folder, offload=False)
 
@@ -152,7 +165,8 @@ def engine_tokens(folder, requests, dtype):
     while finished < len(requests):
         for output in engine.step():
             tokens[output.id] += output.tokens
-            finished += output.finish is not None
+            if output.finish is not None:
+                finished += 1
     engine.close()
     return tokens
 
@@ -162,7 +176,9 @@ def check_engine(folder):
     prompts = [torch.randint(VOCABULARY, (length,), generator=random).tolist() for length in (1, 7, 7, 40, 130)]
     prompts.append([*prompts[-1][:77], 5, 5])
     greedy = [Request(index, prompt, max_tokens=24) for index, prompt in enumerate(prompts)]
-    sampled = [replace(request, sampling=Sampling(1.0, 0.9, 50), seed=request.id) for request in greedy]
+    sampled = [
+        replace(request, sampling=Sampling(temperature=1.0, top_p=0.9, top_k=50), seed=request.id) for request in greedy
+    ]
     for family in FAMILIES:
         config = configure(family, initializer_range=0.1, tie_word_embeddings=False)
         model = save_random_model(config, folder / family).to(DEVICE).eval()
@@ -189,7 +205,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checks", nargs="*", help="by default all")
     names = parser.parse_args().checks or list(CHECKS)
-    if unknown := set(names) - set(CHECKS):
+    unknown = set(names) - set(CHECKS)
+    if unknown:
         parser.error(f"there is no check {min(unknown)}")
     transformers.logging.disable_progress_bar()
     device = torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU, so the CPU"

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import get_cosine_schedule_with_warmup
 
-from s1hpc.train.batches import balance, order, share, target_weights
-from s1hpc.train.trainer import schedule
+from s1hpc.train.batches import balance, local_batch, order, target_weights
+from s1hpc.train.trainer import learning_rate_factor
 from training import random_batch
 
 lengths = st.lists(st.integers(2, 150), min_size=1, max_size=9)
@@ -23,7 +23,8 @@ def test_the_papers_run_has_315_steps_and_each_epoch_has_each_sample():
 @pytest.mark.parametrize(("steps", "warmup", "rising"), [(315, 0.05, 16), (7, 0, 0), (1, 0.05, 1)])
 def test_the_schedule_is_that_of_transformers(steps, warmup, rising):
     (expected,) = get_cosine_schedule_with_warmup(torch.optim.SGD([torch.zeros(1)]), rising, steps).lr_lambdas
-    assert [schedule(done, steps, warmup) for done in range(steps)] == pytest.approx(list(map(expected, range(steps))))
+    found = [learning_rate_factor(done, steps, warmup) for done in range(steps)]
+    assert found == pytest.approx(list(map(expected, range(steps))))
 
 
 @given(lengths, st.integers(1, 4), st.integers(1, 400))
@@ -43,19 +44,22 @@ def test_balance_evens_out_the_groups():
 
 @settings(max_examples=30)
 @given(lengths, st.integers(1, 8))
-def test_the_shares_of_a_group_hold_each_target_once(lengths, ranks):
+def test_the_local_batches_of_a_group_hold_each_target_once(lengths, ranks):
     batch = random_batch(lengths)
-    shares = [share(batch, target_weights(batch, "sample"), rank, ranks, "cpu") for rank in range(ranks)]
-    found = [
-        (int(own.positions[row]), int(own.ids[row]), int(target))
-        for own in shares
-        for row, target, weight in zip(own.rows, own.targets, own.weights, strict=True)
-        if weight
-    ]
-    assert found == [
-        (place - 1, int(sample.ids[place - 1]), int(sample.ids[place]))
-        for sample in batch
-        for place in range(sample.first_target, len(sample))
-    ]
-    assert sum(float(own.weights.sum()) for own in shares) == pytest.approx(1)
-    assert {len(own.ids) * ranks for own in shares} == {sum(shares[0].documents.lengths)}
+    weights = target_weights(batch, "sample")
+    expected = []
+    for sample in batch:
+        for place in range(sample.first_target, len(sample)):
+            expected.append((place - 1, int(sample.ids[place - 1]), int(sample.ids[place])))
+
+    found = []
+    total_weight = 0
+    for rank in range(ranks):
+        local = local_batch(batch, weights, rank_in_group=rank, sequence_parallel_size=ranks, device="cpu")
+        assert len(local.ids) * ranks == sum(local.documents.lengths)
+        total_weight += float(local.loss_weights.sum())
+        for index, target, weight in zip(local.loss_indices, local.targets, local.loss_weights, strict=True):
+            if weight:
+                found.append((int(local.positions[index]), int(local.ids[index]), int(target)))
+    assert found == expected
+    assert total_weight == pytest.approx(1)

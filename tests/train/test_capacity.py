@@ -104,7 +104,8 @@ def test_the_memory_model_against_what_a_compiled_layer_keeps(graph_break):
 def test_the_memory_model_against_a_trace_of_the_32b_shape(longest):
     """On the step of s1K-1.1 with the most tokens, and on that step with a sample that fills the context."""
     lengths = sorted(max(paper_steps("s1K-1.1"), key=sum))
-    lengths[-1] = longest or lengths[-1]
+    if longest:
+        lengths[-1] = longest
     ((traced, modelled),) = on_ranks(1, traced_peak_bytes, LARGE, lengths, longest)
     step = planned(LARGE, resources={"nodes": 2}, max_length=lengths[-1], compile=False)["train"]
     foreseen = step.estimate["gpu_memory_gb"] * GIB

@@ -7,7 +7,7 @@ from transformers import AutoConfig
 from s1hpc.errors import UserError
 from s1hpc.train import kernels
 from s1hpc.train.architecture import checked_config
-from s1hpc.train.ranks import joined
+from s1hpc.train.ranks import process_group
 from training import FAMILIES, gradient_errors, on_ranks, random_model
 
 LENGTHS = [97, 9, 41, 64, 2, 23]
@@ -40,7 +40,7 @@ def test_each_layout_on_two_nodes(models):
         "one pass": {},
         "many passes": {"micro_batch_tokens": 20},
         "a group without a sample": {"lengths": [30]},
-        "whole samples": {"group_size": 1},
+        "whole samples": {"sequence_parallel_size": 1},
         "sharded in nodes": {"shards": 2, "micro_batch_tokens": 40},
         "token weighting": {"weighting": "token"},
         "MLPs recomputed": {"recompute": "mlp"},
@@ -57,7 +57,7 @@ def test_each_layout_on_two_nodes(models):
 @pytest.mark.slow
 def test_each_family_on_2_x_8(models):
     cases = each_family(models)
-    cases["llama"]["group_size"] = 4
+    cases["llama"]["sequence_parallel_size"] = 4
     errors = errors_of(cases, 16, per_node=8)
     assert all(error < 1e-5 for error in errors.values()), errors
 
@@ -92,11 +92,11 @@ def test_what_we_would_train_wrongly_is_refused(tmp_path, family, changes, reaso
 
 def test_a_kernel_that_ignores_the_window_is_refused(models, monkeypatch):
     def windowless(query, key, value, documents, scores):
-        return kernels.sdpa()(query, key, value, documents, kernels.Scores(scores.scale, None, scores.softcap))
+        return kernels.sdpa()(query, key, value, documents, kernels.Scores(scale=scores.scale, softcap=scores.softcap))
 
     monkeypatch.setitem(kernels.KERNELS, "flash2", lambda: windowless)
     qwen2, gemma2 = (AutoConfig.from_pretrained(models[family]) for family in ("qwen2", "gemma2"))
-    with joined("cpu") as ranks:
+    with process_group("cpu") as ranks:
         assert kernels.choose_kernel("flash2", qwen2, 16, torch.bfloat16, ranks) == "flash2"
         assert kernels.choose_kernel("auto", gemma2, 16, torch.bfloat16, ranks) == "sdpa"
         with pytest.raises(UserError, match="flash2 cannot be used: its relative error"):

@@ -19,7 +19,8 @@ def second_rank_at_work(start):
     """Frozen, once this start of the job has made three steps, so that the fault finds it at work."""
 
     def steps():
-        return len(list(read_lines(metrics))) if (metrics := RUN / "train/metrics.jsonl").exists() else 0
+        metrics = RUN / "train/metrics.jsonl"
+        return len(list(read_lines(metrics))) if metrics.exists() else 0
 
     (attempt,) = until(lambda: [each for each in attempts(RUN, "train") if each["rank"] == 1][start:])
     before = steps()

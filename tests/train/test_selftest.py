@@ -26,7 +26,7 @@ from s1hpc.train import compiler
 
 fault = compiler.compiler_fault(torch.device("cpu"))
 compiler.compiler_fault = lambda device: fault
-on_a_gpu = SimpleNamespace(device=torch.device("cuda"), most=lambda flag: [flag], say=print)
+on_a_gpu = SimpleNamespace(device=torch.device("cuda"), all_reduce_any=bool, print0=print)
 print(compiler.choose_compiled("auto", on_a_gpu))
 try:
     compiler.choose_compiled(True, on_a_gpu)
