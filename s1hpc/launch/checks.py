@@ -3,9 +3,9 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import ParamSpec
 
 from s1hpc.data.hub import Repository
 from s1hpc.data.problems import read_problems
@@ -15,62 +15,96 @@ from s1hpc.launch import downloads, slurm
 from s1hpc.launch.model_checks import check_model, check_vllm_installed
 from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.submissions import Submission
-from s1hpc.launch.submit import refusals, scripts
+from s1hpc.launch.submit import scripts
 from s1hpc.models.download import model_folder
 from s1hpc.plan.plan import Plan, make_plan
+from s1hpc.settings.job import Job
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import bytes_in_words
 from s1hpc.store.steps import Step, ancestors
 from s1hpc.worker.hub_files import downloads_of
 
 FIRST_ROWS = 1000
+BYTES_PER_GB = 1e9
 Check = Callable[[PendingWork], Iterator[str]]
+Arguments = ParamSpec("Arguments")
+
+
+def require(pending: PendingWork, checks: list[Check]) -> None:
+    """Raise the first problem that the checks find."""
+    for check in checks:
+        for problem in check(pending):
+            raise UserError(problem)
+
+
+def _problems_of(function: Callable[Arguments, object], *args: Arguments.args, **kwargs: Arguments.kwargs) -> list[str]:
+    """Call the function, and return the `UserError` that it raises, if any, as a line."""
+    try:
+        function(*args, **kwargs)
+    except UserError as error:
+        return [str(error)]
+    return []
 
 
 def files(pending: PendingWork) -> Iterator[str]:
+    """The user's files can be read, and a model's folder holds a model."""
     for step in pending.steps:
-        for place in step.input_paths:
-            if not os.access(place, os.R_OK):
-                trouble = "cannot be read" if Path(place).exists() else "does not exist"
-                yield f"{place}, which step {step.name} reads, {trouble}; check the path"
-            elif step.allocation.gpus and Path(place).is_dir():
-                yield from _complaint(partial(model_folder, place, None))
+        for path in step.input_paths:
+            if not os.access(path, os.R_OK):
+                trouble = "cannot be read" if Path(path).exists() else "does not exist"
+                yield f"{path}, which step {step.name} reads, {trouble}; check the path"
+            elif step.allocation.gpus and Path(path).is_dir():
+                yield from _problems_of(model_folder, path, None)
 
 
-def key(pending: PendingWork) -> Iterator[str]:
-    set_up_later = pending.plan.cluster.setup and not pending.plan.machine and pending.plan.cluster.network != "login"
-    if not (os.environ.get("ANTHROPIC_API_KEY") or set_up_later):
-        for step in [step for step in pending.steps if step.online][:1]:
-            yield f"step {step.name} asks Claude; export ANTHROPIC_API_KEY first"
+def claude_key(pending: PendingWork) -> Iterator[str]:
+    if os.environ.get("ANTHROPIC_API_KEY"):
+        return
+    cluster = pending.plan.cluster
+    asked_from_a_job = pending.plan.machine is None and cluster.network != "login"
+    if asked_from_a_job and cluster.setup:  # One of those lines may export the key.
+        return
+    online_steps = [step for step in pending.steps if step.online]
+    if online_steps:
+        yield f"step {online_steps[0].name} asks Claude; export ANTHROPIC_API_KEY first"
 
 
 def models(pending: PendingWork) -> Iterator[str]:
+    """Each model's config is at hand, and it and the card suit the step."""
     plan = pending.plan
     for name in downloads.unknown_models(plan, pending.steps):
         cause = pending.download_failures.get(name, "its config.json is not valid")
         yield f"the size of {name} is unknown ({cause}); where the hub is in reach, do `s1hpc fetch` with these options"
-    steps = _with_models(pending)
-    if steps and plan.uses_this_python:
-        yield from _complaint(plan.hardware.check_card)
-    yield from dict.fromkeys(problem for step in steps for problem in _complaint(partial(check_model, plan, step)))
+    if plan.uses_this_python and any(step.name in plan.models for step in pending.steps):
+        yield from _problems_of(plan.hardware.check_card)
+    yield from _problems_with_models(pending, check_model)
 
 
 def packages(pending: PendingWork) -> Iterator[str]:
+    """vLLM is installed where it is needed. That can be told only if the jobs use this Python."""
     if pending.plan.uses_this_python:
-        checks = [partial(check_vllm_installed, pending.plan, step) for step in _with_models(pending)]
-        yield from dict.fromkeys(problem for check in checks for problem in _complaint(check))
+        yield from _problems_with_models(pending, check_vllm_installed)
 
 
-def _with_models(pending: PendingWork) -> list[Step]:
-    return [step for step in pending.steps if step.name in pending.plan.models]
+def _problems_with_models(pending: PendingWork, check: Callable[[Plan, Step], None]) -> list[str]:
+    """Each problem once, though several steps may load one model."""
+    problems = []
+    for step in pending.steps:
+        if step.name in pending.plan.models:
+            problems += _problems_of(check, pending.plan, step)
+    return list(dict.fromkeys(problems))
 
 
 def disk(pending: PendingWork) -> Iterator[str]:
-    yield from _complaint(partial(require_writable, pending.plan.run.path))
-    # A step that has begun already holds its share.
-    fresh = [step for step in pending.steps if not pending.plan.run.attempts_folder(step).exists()]
-    needed = 1e9 * sum(step.estimate.get("disk_gb", 0) for step in fresh)
-    folder = _nearest_existing(pending.plan.run.path)
+    """The run can be written, and has room."""
+    run = pending.plan.run
+    yield from _problems_of(require_writable, run.path)
+    needed = 0.0
+    for step in pending.steps:
+        has_begun = run.attempts_folder(step).exists()
+        if not has_begun:  # Otherwise it already holds its share.
+            needed += step.estimate.get("disk_gb", 0) * BYTES_PER_GB
+    folder = _nearest_existing(run.path)
     free = shutil.disk_usage(folder).free
     if needed > free:
         yield (
@@ -91,27 +125,35 @@ def _nearest_existing(path: Path) -> Path:
 
 
 def gpu_hours(pending: PendingWork) -> Iterator[str]:
-    def expected(step: Step) -> float:
-        """Where there is no estimate, all that the time limit allows."""
-        whole = step.estimate.get("gpu_hours", step.shards * step.allocation.gpus * step.allocation.minutes / 60)
-        return whole * len(pending.todo[step.name]) / step.shards
-
-    most, total = pending.plan.cluster.max_gpu_hours, sum(map(expected, pending.steps))
-    if most is not None and total > most:
-        yield f"this may use {total:.1f} GPU-hours, over max_gpu_hours, {most:g}; raise it, or ask for less"
+    """The work stays within the profile's `max_gpu_hours`."""
+    limit = pending.plan.cluster.max_gpu_hours
+    total = 0.0
+    for step in pending.steps:
+        hours_at_time_limit = step.shards * step.allocation.gpus * step.allocation.minutes / 60
+        hours = step.estimate.get("gpu_hours", hours_at_time_limit)
+        total += hours * len(pending.todo[step.name]) / step.shards
+    if limit is not None and total > limit:
+        yield f"this may use {total:.1f} GPU-hours, over max_gpu_hours, {limit:g}; raise it, or ask for less"
 
 
 def fetched(pending: PendingWork) -> Iterator[str]:
-    if pending.plan.cluster.network != "compute" and (lacking := downloads.unfetched(pending.plan, pending.steps)):
-        names = ", ".join(dict.fromkeys(each.name for each in lacking))
+    """Compute nodes without a network will find everything in the cache."""
+    if pending.plan.cluster.network == "compute":
+        return
+    lacking = downloads.unfetched(pending.plan, pending.steps)
+    if lacking:
+        names = ", ".join(dict.fromkeys(download.name for download in lacking))
         yield f"the compute nodes are offline and need {names}; first do `s1hpc fetch` with the same options"
 
 
-def idle(pending: PendingWork) -> Iterator[str]:
+def nothing_under_way(pending: PendingWork) -> Iterator[str]:
+    """Work that starts at once can neither wait for a queued step nor run beside it."""
     plan = pending.plan
-    asked = {step.name for step in plan.steps if step.stage in plan.stages}
+    requested = {step.name for step in downloads.requested_steps(plan)}
+    needed = requested | ancestors(plan.steps, requested)
+    unfinished = needed - pending.done
     for step in plan.steps:
-        if step.name in (asked | ancestors(plan.steps, asked)) - pending.done and pending.queue.taken(step):
+        if step.name in unfinished and pending.queue.taken(step):
             yield f"step {step.name} is already queued or running; use `s1hpc wait` or `s1hpc cancel` first"
 
 
@@ -121,55 +163,68 @@ def has_slurm(_: PendingWork) -> Iterator[str]:
 
 
 def accepted(pending: PendingWork) -> Iterator[str]:
-    yield from list(has_slurm(pending)) or refusals(scripts(pending, Submission.new(pending.plan.run), ask_slurm=True))
+    """`sbatch --test-only` accepts each script."""
+    if not slurm.installed():
+        yield from has_slurm(pending)
+        return
+    for script in scripts(pending, Submission.new(pending.plan.run), ask_slurm=True):
+        refusal = script.refusal()
+        if refusal:
+            yield refusal
 
 
-def hub(pending: PendingWork) -> Iterator[str]:
-    """Small files only: `fetch` gets the rest."""
+def hub_repositories(pending: PendingWork) -> Iterator[str]:
+    """Each exists and is open to the user. Only small files are downloaded: `fetch` gets the rest."""
     downloads.use_profile_cache(pending.plan)
-    for name, each in {each.name: each for each in downloads_of(pending.steps)}.items():
-        if each.kind == "model":
-            yield from _complaint(partial(model_folder, name, None, weights=False))
+    kinds = {download.name: download.kind for download in downloads_of(pending.steps)}
+    for name, kind in kinds.items():
+        if kind == "model":
+            yield from _problems_of(model_folder, name, None, weights=False)
         else:
-            yield from _complaint(partial(Repository.pinned, "dataset", name, None))
+            yield from _problems_of(Repository.pinned, "dataset", name, None)
 
 
-def rows(pending: PendingWork) -> Iterator[str]:
-    """Each benchmark file whole, and the first rows of each file of traces."""
-    job, reads = (
-        pending.plan.job,
-        {place for step in pending.steps for place in step.input_paths if Path(place).exists()},
-    )
+def data_rows(pending: PendingWork) -> Iterator[str]:
+    """Each benchmark file can be read whole, and so can the first rows of each file of traces."""
+    job = pending.plan.job
+    to_be_read: set[str] = set()
+    for step in pending.steps:
+        to_be_read.update(path for path in step.input_paths if Path(path).exists())
 
-    def read_first(source: Source) -> None:
-        thinks = any(trace.thinking for trace in islice(read_traces(source, None), FIRST_ROWS))
-        if not (thinks or (job.curate and job.curate.teacher)):
-            raise UserError(f"{source.path} has no thinking in its first rows; see `s1hpc inspect`, and set `columns`")
-
-    training = [source.with_columns(job.train.columns) for source in job.train.data] if job.train else []
-    for source in job.curate.sources if job.curate else training:
-        yield from _complaint(partial(read_first, source)) if source.path in reads else ()
-    for source in job.eval.sources() if job.eval else []:
-        yield from _complaint(partial(read_problems, source, None)) if source.path in reads else ()
+    for source in _sources_of_traces(job):
+        if source.path in to_be_read:
+            yield from _problems_of(_read_first_traces, source, job)
+    if job.eval:
+        for source in job.eval.sources():
+            if source.path in to_be_read:
+                yield from _problems_of(read_problems, source, None)
 
 
-def _complaint(attempt: Callable[[], object]) -> list[str]:
-    try:
-        attempt()
-    except UserError as error:
-        return [str(error)]
+def _sources_of_traces(job: Job) -> list[Source]:
+    if job.curate:
+        return job.curate.sources
+    if job.train:
+        return [source.with_columns(job.train.columns) for source in job.train.data]
     return []
 
 
+def _read_first_traces(source: Source, job: Job) -> None:
+    has_thinking = any(trace.thinking for trace in islice(read_traces(source, None), FIRST_ROWS))
+    if job.curate and job.curate.teacher:  # It writes the thinking.
+        return
+    if not has_thinking:
+        raise UserError(f"{source.path} has no thinking in its first rows; see `s1hpc inspect`, and set `columns`")
+
+
 FOR_DRY_RUN: list[Check] = [files, models]
-FOR_RUN: list[Check] = [files, idle, models, key, packages, disk]
-FOR_WORK: list[Check] = [files, idle, key, packages, disk]
-FOR_SUBMIT: list[Check] = [files, models, has_slurm, key, packages, disk, gpu_hours, fetched]
+FOR_RUN: list[Check] = [files, nothing_under_way, models, claude_key, packages, disk]
+FOR_WORK: list[Check] = [files, nothing_under_way, claude_key, packages, disk]
+FOR_SUBMIT: list[Check] = [files, models, has_slurm, claude_key, packages, disk, gpu_hours, fetched]
 FOR_DOCTOR: dict[str, list[Check]] = {
-    "files": [files, rows],
-    "models and data on the hub": [hub, fetched],
+    "files": [files, data_rows],
+    "models and data on the hub": [hub_repositories, fetched],
     "models' sizes and architectures": [models],
-    "Claude key": [key],
+    "Claude key": [claude_key],
     "packages": [packages],
     "disk": [disk],
     "GPU-hours": [gpu_hours],
@@ -179,15 +234,9 @@ FOR_DOCTOR: dict[str, list[Check]] = {
 
 def sized(plan: Plan) -> Plan:
     """The plan with all of its stages' models known and accepted, whatever the run has done."""
-    steps = [step for step in plan.steps if step.stage in plan.stages]
+    steps = downloads.requested_steps(plan)
     failures = downloads.fetch_configs(plan, downloads.unknown_models(plan, steps))
-    plan = make_plan(plan.request, plan.machine)
-    todo = {step.name: list(range(step.shards)) for step in steps}
-    require(PendingWork(plan=plan, todo=todo, download_failures=failures), [models])
+    plan = make_plan(plan.request, plan.machine)  # Planned again, now with those configs.
+    all_shards = {step.name: list(range(step.shards)) for step in steps}
+    require(PendingWork(plan=plan, todo=all_shards, download_failures=failures), [models])
     return plan
-
-
-def require(pending: PendingWork, checks: list[Check]) -> None:
-    for check in checks:
-        for problem in check(pending):
-            raise UserError(problem)

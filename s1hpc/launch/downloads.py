@@ -1,4 +1,4 @@
-"""Getting a plan's hub models and data sets ahead of the jobs that read them."""
+"""Gets a plan's hub models and data sets on the login node, ahead of the jobs that read them."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,17 +14,28 @@ from s1hpc.worker.hub_files import Download, downloads_of
 
 
 def use_profile_cache(plan: Plan) -> None:
-    """Look where the jobs will look."""
+    """Use the hub, and the cache of it, that the jobs will use."""
     for name in ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"):
         if name in plan.cluster.env:
             os.environ[name] = str(plan.cluster.env[name])
 
 
+def requested_steps(plan: Plan) -> list[Step]:
+    """The steps of the stages that the command names."""
+    return [step for step in plan.steps if step.stage in plan.stages]
+
+
 def unknown_models(plan: Plan, steps: Iterable[Step]) -> list[str]:
     """The hub models of these steps that were planned without their configs."""
-    models = [plan.models[step.name] for step in steps if step.name in plan.models]
-    names = [model.name for model in models if model.files is None and not Path(model.name).is_absolute()]
-    return list(dict.fromkeys(names))
+    names = []
+    for step in steps:
+        model = plan.models.get(step.name)
+        if model is None or model.files is not None:
+            continue
+        is_folder = Path(model.name).is_absolute()
+        if not is_folder and model.name not in names:
+            names.append(model.name)
+    return names
 
 
 def fetch_configs(plan: Plan, models: Iterable[str]) -> dict[str, str]:
@@ -42,21 +53,28 @@ def fetch_configs(plan: Plan, models: Iterable[str]) -> dict[str, str]:
 
 
 def fetch(plan: Plan, announce: Callable[[str], None]) -> None:
+    """Download all that the requested stages read, and note that in the run."""
     use_profile_cache(plan)
-    steps = [step for step in plan.steps if step.stage in plan.stages]
-    for download in downloads_of(steps):
+    downloads = downloads_of(requested_steps(plan))
+    for download in downloads:
         announce(download.name)
         download.fetch(plan.run)
+
     with plan.run.editing() as record:
-        record.update({} if "job" in record else plan.record())
-        record["fetched"] = sorted({*record.get("fetched", []), *(each.key for each in downloads_of(steps))})
+        if "job" not in record:  # A new run.
+            record.update(plan.record())
+        fetched = set(record.get("fetched", []))
+        fetched.update(download.key for download in downloads)
+        record["fetched"] = sorted(fetched)
 
 
 def unfetched(plan: Plan, steps: Iterable[Step]) -> list[Download]:
-    return [each for each in downloads_of(steps) if each.key not in plan.recorded.get("fetched", [])]
+    fetched = plan.recorded.get("fetched", [])
+    return [download for download in downloads_of(steps) if download.key not in fetched]
 
 
 def offline(plan: Plan) -> bool:
-    """Whether the jobs are to keep away from the hub."""
-    steps = [step for step in plan.steps if step.stage in plan.stages]
-    return plan.cluster.network != "compute" or ("fetched" in plan.recorded and not unfetched(plan, steps))
+    """Whether the jobs are to keep away from the hub: their nodes cannot reach it, or `fetch` has got everything."""
+    if plan.cluster.network != "compute":
+        return True
+    return "fetched" in plan.recorded and not unfetched(plan, requested_steps(plan))

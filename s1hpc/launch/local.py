@@ -1,4 +1,4 @@
-"""An agenda on this machine: the workers that Slurm would start, one step at a time, on the devices at hand."""
+"""Does pending work on this machine: the workers that Slurm would start, one step at a time, on the devices at hand."""
 
 import os
 import shutil
@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from s1hpc.errors import UserError, WorkError
+from s1hpc.launch import processes
 from s1hpc.launch.commit import commit
 from s1hpc.launch.pending import PendingWork
-from s1hpc.launch.processes import frozen_python
 from s1hpc.launch.status import RunStatus, local_status
 from s1hpc.launch.submissions import Submission
 from s1hpc.plan.machine import Machine
@@ -26,65 +27,118 @@ from s1hpc.worker import environment
 POLL_SECONDS = 0.05
 SHOW_SECONDS = 0.5
 SAVING_SECONDS = 60
+"""What workers get to save and stop in, after Ctrl-C."""
+SAVING_SECONDS_AFTER_FAILURE = 5
+USER_ERROR_STATUS = 2
 AMD_DRIVER = Path("/dev/kfd")
 
 
 def this_machine() -> Machine:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return Machine(cores=_usable_cores(), gpus=_usable_gpus())
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # macOS lacks it.
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _usable_gpus() -> tuple[str, ...]:
+    """Their names for `CUDA_VISIBLE_DEVICES`."""
     if not (shutil.which("nvidia-smi") or AMD_DRIVER.exists()):
-        return Machine(cores)
+        return ()
     # Asked of torch, because a CPU build cannot use them, and in a child, because this process stays light.
-    asking = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    count = int(subprocess.run(asking, capture_output=True, text=True, check=True).stdout.split()[-1])
+    command = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    count = int(printed.split()[-1])
     visible = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES")
-    return Machine(cores, tuple(visible.split(",") if visible else map(str, range(count)))[:count])
+    if visible:
+        return tuple(visible.split(",")[:count])
+    return tuple(str(index) for index in range(count))
 
 
 def run_here(pending: PendingWork, machine: Machine, show: Callable[[RunStatus], None]) -> None:
-    """Do the agenda. The caller holds the run's claim."""
+    """Do the pending work. The caller holds the run's claim."""
     run = pending.plan.run
     commit(pending)
     if pending.todo:
         submission = Submission.new(run)
-        submission.write(run, [])
+        submission.write(run, calls=[])
         for step in pending.steps:
-            _StepRunner(pending.plan, submission, machine, step).do(pending.todo[step.name], show)
+            runner = _StepRunner(pending.plan, submission, machine, step, shards=pending.todo[step.name])
+            runner.run(show)
     show(local_status(run))
 
 
 class _StepRunner:
-    def __init__(self, plan: Plan, submission: Submission, machine: Machine, step: Step) -> None:
-        self.plan, self.submission, self.machine, self.step = plan, submission, machine, step
-        self.slots = machine.slots(step.allocation)
-        self.running: dict[int, list[subprocess.Popen[bytes]]] = {}
+    """Does the shards of one step side by side. A slot is the share of the machine that one shard gets."""
 
-    def do(self, shards: list[int], show: Callable[[RunStatus], None]) -> None:
-        waiting, shown = list(shards), 0.0
-        together = min(len(self.slots), len(shards))
+    def __init__(self, plan: Plan, submission: Submission, machine: Machine, step: Step, shards: list[int]) -> None:
+        self.plan = plan
+        self.submission = submission
+        self.machine = machine
+        self.step = step
+        self.gpus_of_slot = machine.slots(step.allocation)
+        self.shards_at_once = min(len(self.gpus_of_slot), len(shards))
+        self.waiting_shards = list(shards)
+        self.ranks_in_slot: dict[int, list[subprocess.Popen[bytes]]] = {}
+
+    def run(self, show: Callable[[RunStatus], None]) -> None:
+        last_shown = 0.0
         try:
-            while waiting or self.running:
-                for slot, gpus in enumerate(self.slots):
-                    if waiting and slot not in self.running:
-                        self._start(slot, waiting.pop(0), gpus, together)
+            while self.waiting_shards or self.ranks_in_slot:
+                self._fill_free_slots()
                 time.sleep(POLL_SECONDS)
-                for slot, ranks in list(self.running.items()):
-                    codes = [rank.poll() for rank in ranks]
-                    if any(codes):
-                        self._fail(2 in codes)
-                    if None not in codes:
-                        del self.running[slot]
-                if time.monotonic() - shown > SHOW_SECONDS:
+                self._free_finished_slots()
+                if time.monotonic() - last_shown > SHOW_SECONDS:
                     show(local_status(self.plan.run))
-                    shown = time.monotonic()
+                    last_shown = time.monotonic()
         finally:
             self._end_all(SAVING_SECONDS)
 
-    def _start(self, slot: int, shard: int, gpus: tuple[str, ...], together: int) -> None:
-        run, step = self.plan.run, self.step
-        python, variables = frozen_python(self.plan.cluster, self.submission)
-        ranks = max(len(gpus), 1) if step.allocation.nodes * step.allocation.tasks_per_node > 1 else 1
-        if together * ranks > 1:  # A process on its own is best left to count the physical cores itself.
-            variables.setdefault("OMP_NUM_THREADS", str(max(self.machine.cores // (together * ranks), 1)))
+    def _fill_free_slots(self) -> None:
+        for slot in range(len(self.gpus_of_slot)):
+            if self.waiting_shards and slot not in self.ranks_in_slot:
+                self._start(slot, shard=self.waiting_shards.pop(0))
+
+    def _free_finished_slots(self) -> None:
+        for slot, ranks in list(self.ranks_in_slot.items()):
+            exit_statuses = {process.poll() for process in ranks}  # `None` for a process that still runs.
+            failures = exit_statuses - {0, None}
+            if failures:
+                self._fail(is_users_mistake=USER_ERROR_STATUS in failures)
+            if None not in exit_statuses:
+                del self.ranks_in_slot[slot]
+
+    def _start(self, slot: int, shard: int) -> None:
+        run = self.plan.run
+        gpus = self.gpus_of_slot[slot]
+        world_size = self._world_size(gpus)
+        variables = self._variables(gpus, world_size)
+        arguments = ["work", self.step.name, f"--manifest={self.submission.manifest}", f"--shard={shard}"]
+
+        self.ranks_in_slot[slot] = []
+        for rank in range(world_size):
+            if world_size > 1:
+                variables |= {"RANK": str(rank), "LOCAL_RANK": str(rank)}
+            log = run.logs / self.step.name / f"{self.submission.folder.name}_{shard}_{rank}_log.out"
+            process = processes.start_module("s1hpc", arguments, variables, run_path=run.path, log=log)
+            self.ranks_in_slot[slot].append(process)
+
+    def _world_size(self, gpus: tuple[str, ...]) -> int:
+        """A step that asks Slurm for several tasks gets a rank for each GPU here."""
+        allocation = self.step.allocation
+        if gpus and allocation.nodes * allocation.tasks_per_node > 1:
+            return len(gpus)
+        return 1
+
+    def _variables(self, gpus: tuple[str, ...], world_size: int) -> dict[str, str]:
+        """Those that all ranks of a shard have in common."""
+        variables = processes.variables_for(self.submission, self.plan.cluster)
+        processes_at_once = self.shards_at_once * world_size
+        if processes_at_once > 1:  # A process on its own is best left to count the physical cores itself.
+            cores_each = max(self.machine.cores // processes_at_once, 1)
+            variables.setdefault("OMP_NUM_THREADS", str(cores_each))
         variables.pop("HIP_VISIBLE_DEVICES", None)  # ROCm would obey it instead of the choice below.
         variables |= {
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
@@ -92,58 +146,45 @@ class _StepRunner:
             environment.START: unique_id(),
             environment.RUNNER: str(os.getpid()),
         }
-        if ranks > 1:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-            variables |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(ranks))
-        command = [
-            *python,
-            "-m",
-            "s1hpc",
-            "work",
-            step.name,
-            f"--manifest={self.submission.manifest}",
-            f"--shard={shard}",
-        ]
-        self.running[slot] = []
-        for rank in range(ranks):
-            log = run.logs / step.name / f"{self.submission.folder.name}_{shard}_{rank}_log.out"
-            log.parent.mkdir(parents=True, exist_ok=True)
-            own = dict.fromkeys(("RANK", "LOCAL_RANK") if ranks > 1 else (), str(rank))
-            with log.open("ab") as output:
-                process = subprocess.Popen(
-                    command,
-                    env=variables | own | {environment.LOG: str(log.relative_to(run.path))},
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
-            self.running[slot].append(process)
+        if world_size > 1:
+            variables |= {
+                "MASTER_ADDR": "127.0.0.1",
+                "MASTER_PORT": str(_free_port()),
+                "WORLD_SIZE": str(world_size),
+                "LOCAL_WORLD_SIZE": str(world_size),
+            }
+        return variables
 
-    def _fail(self, users_fault: bool) -> None:
-        self._end_all(5)
-        now = next(step for step in local_status(self.plan.run).steps if step.name == self.step.name)
-        log = f" (log: {now.log or self.plan.run.logs / now.name})"
-        raise (
-            UserError(now.cause)
-            if users_fault and now.cause
-            else WorkError(f"step {now.name} failed: {now.cause}{log}")
-        )
+    def _fail(self, is_users_mistake: bool) -> NoReturn:
+        self._end_all(SAVING_SECONDS_AFTER_FAILURE)
+        run = self.plan.run
+        failed = next(step for step in local_status(run).steps if step.name == self.step.name)
+        if is_users_mistake and failed.cause:
+            raise UserError(failed.cause)
+        log = failed.log or run.logs / failed.name
+        raise WorkError(f"step {failed.name} failed: {failed.cause} (log: {log})")
 
     def _end_all(self, patience_seconds: float) -> None:
         """Let the workers save and stop; then, or at a second Ctrl-C, kill them and all that they started."""
-        processes = [process for ranks in self.running.values() for process in ranks]
-        self.running.clear()
+        workers = []
+        for ranks in self.ranks_in_slot.values():
+            workers += ranks
+        self.ranks_in_slot.clear()
         deadline = time.monotonic() + patience_seconds
         try:
-            for process in processes:
-                process.terminate()
-            for process in processes:
+            for worker in workers:
+                worker.terminate()
+            for worker in workers:
                 with suppress(subprocess.TimeoutExpired):
-                    process.wait(max(deadline - time.monotonic(), 0))
+                    worker.wait(max(deadline - time.monotonic(), 0))
         finally:
-            for process in processes:
+            for worker in workers:
                 with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+                    os.killpg(worker.pid, signal.SIGKILL)
+                worker.wait()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        _, port = probe.getsockname()
+    return int(port)

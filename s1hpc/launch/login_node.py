@@ -4,68 +4,76 @@ The step's Slurm job is only a held placeholder, for which later jobs wait. A de
 inputs, does the work, and then releases the placeholder, or cancels it.
 """
 
-import subprocess
 import sys
 import time
 from pathlib import Path
 
-from s1hpc.launch import slurm
-from s1hpc.launch.processes import frozen_python
+from s1hpc.launch import processes, slurm
 from s1hpc.launch.queue_state import read_queue
 from s1hpc.launch.status import UNFINISHED, status
 from s1hpc.launch.submissions import SbatchCall, Submission
 from s1hpc.settings.cluster import Cluster
-from s1hpc.slurm_client import run_client
 from s1hpc.store.claim import claim, heartbeat, holder
-from s1hpc.worker import environment
+from s1hpc.store.run import Run
+from s1hpc.store.steps import Step
 from s1hpc.worker.signals import Signals
 from s1hpc.worker.slurm_job import job_log
 from s1hpc.worker.worker import Worker
 
-POLL_SECONDS = 5
+START_POLL_SECONDS = 0.05
+INPUT_POLL_SECONDS = 5
 SLURM_POLL_SECONDS = 60
 
 
-def start(cluster: Cluster, submission: Submission, batch: SbatchCall) -> None:
-    python, variables = frozen_python(cluster, submission)
-    log = job_log(submission.run, batch.step, str(submission.job_id(batch)))
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            [*python, "-m", __name__, str(submission.folder), batch.step],
-            env=variables | {environment.LOG: str(log.relative_to(submission.run.path))},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    while process.poll() is None and not holder(submission.relay_claim(batch)):
-        time.sleep(0.05)
+def start(cluster: Cluster, submission: Submission, call: SbatchCall) -> None:
+    """Start the detached process. Until that holds its claim, `status` would take it for dead, so this waits."""
+    run = submission.run
+    process = processes.start_module(
+        __name__,
+        arguments=[str(submission.folder), call.step],
+        variables=processes.variables_for(submission, cluster),
+        run_path=run.path,
+        log=job_log(run, call.step, str(submission.job_id(call))),
+    )
+    while process.poll() is None and not holder(submission.login_node_claim(call)):
+        time.sleep(START_POLL_SECONDS)
 
 
-def relay(submission: Submission, name: str) -> None:
-    signals, run = Signals(), submission.run
-    batch = next(batch for batch in submission.batches if batch.step == name)
+def _do_step(submission: Submission, name: str) -> None:
+    """The life of the detached process."""
+    signals = Signals()
+    run = submission.run
+    call = next(call for call in submission.batches if call.step == name)
     step = next(step for step in run.steps() if step.name == name)
-    job = str(submission.job_id(batch))
+    placeholder = str(submission.job_id(call))
 
     def stop_if_pointless() -> None:
-        found = read_queue(run)
-        queued = any(each.live and str(each.id).partition("_")[0] == job for each in found.jobs)
-        blocked = any(each.name in step.needs and each.state in UNFINISHED for each in status(run).steps)
-        if blocked or not (queued or found.error):
+        if _has_left_the_queue(run, placeholder) or _has_failed_parent(run, step):
             signals.terminate()
 
-    with claim(submission.relay_claim(batch), 0), heartbeat(stop_if_pointless, SLURM_POLL_SECONDS):
+    with claim(submission.login_node_claim(call), patience_seconds=0), heartbeat(stop_if_pointless, SLURM_POLL_SECONDS):
         try:
-            while name not in run.results():
-                if signals.stop.wait(POLL_SECONDS):
+            while name not in run.results():  # A step has no result until its parents are done.
+                if signals.stop.wait(INPUT_POLL_SECONDS):
                     sys.exit(f"step {name} was cancelled, or its input failed")
-            Worker(run, signals).do(step, batch.tasks[0])
+            Worker(run, signals).do(step, shards=call.tasks[0])
         except BaseException:
-            slurm.cancel([job])
+            slurm.cancel([placeholder])
             raise
-        run_client("scontrol", "release", job)
+        slurm.release(placeholder)
+
+
+def _has_left_the_queue(run: Run, job_id: str) -> bool:
+    queue = read_queue(run)
+    if queue.error:
+        return False
+    live_ids = {job.id.whole for job in queue.jobs if job.id and job.live}
+    return job_id not in live_ids
+
+
+def _has_failed_parent(run: Run, step: Step) -> bool:
+    return any(other.name in step.needs and other.state in UNFINISHED for other in status(run).steps)
 
 
 if __name__ == "__main__":
-    relay(Submission(Path(sys.argv[1])), sys.argv[2])
+    _do_step(Submission(Path(sys.argv[1])), name=sys.argv[2])

@@ -1,12 +1,13 @@
 """Which jobs and processes were given which shards, from one `squeue` and the run directory."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from s1hpc.errors import WorkError
 from s1hpc.launch import slurm
-from s1hpc.launch.submissions import RunLocation, Submission
+from s1hpc.launch.slurm import JobId, QueueEntry
+from s1hpc.launch.submissions import RunLocation, SbatchCall, Submission
 from s1hpc.slurm_client import SlurmError
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import holder
@@ -14,20 +15,30 @@ from s1hpc.store.run import Run
 from s1hpc.store.steps import Step
 
 ENDING_SECONDS = 120
-RELAY_DIED = "RelayDied"
-RUN_MOVED = "RunMoved"
+ENDING_POLL_SECONDS = 2
+
+# Why a job waits, in Slurm's words.
+HELD = "JobHeldUser"
 NEVER_SATISFIED = "DependencyNeverSatisfied"
+# Reasons that only s1hpc knows, which take the place of Slurm's.
+ON_LOGIN_NODE = "OnLoginNode"
+LOGIN_PROCESS_DIED = "LoginProcessDied"
+RUN_MOVED = "RunMoved"
+
+AskSlurm = Callable[[frozenset[int]], list[QueueEntry]]
+"""Lists the jobs of the users with these ids."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SlurmJob:
-    """A job, or one task of an array."""
+    """A job of the run, or one task of an array: what it was given, and what has become of it."""
 
     step: str
     key: str
+    """The step's key when the job was submitted."""
     shards: list[int] | None
     """`None` for all of them."""
-    id: str | None
+    id: JobId | None
     """`None` if the submitting command died before Slurm named it."""
     submitted: float
     state: str | None = None
@@ -36,16 +47,24 @@ class SlurmJob:
 
     @property
     def live(self) -> bool:
+        """Whether it is in the queue, if only to wait for ever."""
         return self.state is not None and self.state not in slurm.ENDED
 
     @property
     def can_still_run(self) -> bool:
         """Whether it may still do its work."""
-        return self.live and self.reason not in (NEVER_SATISFIED, RELAY_DIED, RUN_MOVED)
+        return self.live and self.reason not in (NEVER_SATISFIED, LOGIN_PROCESS_DIED, RUN_MOVED)
+
+    def shards_of(self, step: Step) -> list[int]:
+        if self.shards is None:
+            return list(range(step.shards))
+        return self.shards
 
 
-@dataclass
+@dataclass(kw_only=True)
 class QueueState:
+    """A run's jobs and attempts, at one moment."""
+
     jobs: list[SlurmJob] = field(default_factory=list)
     """Oldest first."""
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)
@@ -58,95 +77,171 @@ class QueueState:
 
     def working(self, step: Step) -> list[Attempt]:
         """The processes at work on a step. Slurm notices a dead one sooner than its heartbeat tells."""
-        jobs = {job.id: job for job in self.of(step)}
-        return [
-            attempt
-            for attempt in self.attempts.get(step.key, [])
-            if attempt.running and (self.error or attempt.job not in jobs or jobs[attempt.job].state == "RUNNING")
-        ]
+        beating = [attempt for attempt in self.attempts.get(step.key, []) if attempt.running]
+        if self.error:
+            return beating
+        states: dict[str | None, str | None] = {job.id: job.state for job in self.of(step)}
+        return [attempt for attempt in beating if attempt.job not in states or states[attempt.job] == "RUNNING"]
 
     def taken(self, step: Step) -> set[int]:
         """The shards that are queued or running."""
-        shares = [
-            range(step.shards) if job.shards is None else job.shards for job in self.of(step) if job.can_still_run
-        ]
-        return {attempt.shard for attempt in self.working(step)}.union(*shares)
+        shards = {attempt.shard for attempt in self.working(step)}
+        for job in self.of(step):
+            if job.can_still_run:
+                shards.update(job.shards_of(step))
+        return shards
 
     def add_history(self, steps: Iterable[Step]) -> None:
         """Ask `sacct`, once, how the steps' forgotten jobs ended."""
         keys = {step.key for step in steps}
-        lost = {job.id for job in self.jobs if job.id and job.state is None and job.key in keys}
-        if lost and not self.error:
-            rows = slurm.history({job.partition("_")[0] for job in lost})
-            # It goes on calling a task pending that was cancelled before its start.
-            ended = {row.id: row.state for row in rows if row.id in lost and row.state in slurm.ENDED}
-            self.jobs = [replace(job, state=ended[job.id]) if job.id in ended else job for job in self.jobs]
+        forgotten = {job.id for job in self.jobs if job.id and job.state is None and job.key in keys}
+        if self.error or not forgotten:
+            return
+        endings = {}
+        for entry in slurm.history({job_id.whole for job_id in forgotten}):
+            # sacct goes on calling a task pending that was cancelled before its start.
+            if entry.id in forgotten and entry.state in slurm.ENDED:
+                endings[entry.id] = entry.state
+        for index, job in enumerate(self.jobs):
+            if job.id in endings:
+                self.jobs[index] = replace(job, state=endings[job.id])
 
 
-def read_queue(run: Run, queues: dict[frozenset[int], list[slurm.QueueEntry]] | None = None) -> QueueState:
-    """Call this before looking at results, so that a job which ends in between shows as done and not as lost.
-
-    Surveys of several runs ask Slurm once if they are given the same `queues`.
-    """
+def read_queue(run: Run, ask_slurm: AskSlurm = slurm.queue) -> QueueState:
+    """Call this before looking at results, so that a job which ends in between shows as done and not as lost."""
     if not run.exists:
         return QueueState()
     steps = run.steps()
-    submissions = [submission for submission in Submission.of(run) if submission.place is not RunLocation.COPIED]
-    found = QueueState(attempts={step.key: run.attempts(step) for step in steps})
-    rows: list[slurm.QueueEntry] = []
-    by_hand = [(step, attempt) for step in steps for attempt in found.attempts[step.key] if attempt.by_hand]
-    if slurm.installed() and (by_hand or any(submission.batches for submission in submissions)):
-        queues = {} if queues is None else queues
-        users = frozenset(path.stat().st_uid for path in (run.path / "run.json", *(s.manifest for s in submissions)))
+    submissions = [each for each in Submission.of(run) if each.run_location is not RunLocation.COPIED]
+    attempts = {step.key: run.attempts(step) for step in steps}
+    by_hand = _jobs_started_by_hand(steps, attempts)
+
+    entries: list[QueueEntry] = []
+    error = None
+    has_jobs = bool(by_hand) or any(submission.batches for submission in submissions)
+    if has_jobs and slurm.installed():
         try:
-            rows = queues[users] = queues[users] if users in queues else slurm.queue(users)
-        except SlurmError as error:
-            found.error = str(error)
-    found.jobs = sorted([*_submitted(submissions, rows), *_by_hand(by_hand, rows)], key=lambda job: job.submitted)
-    return found
+            entries = ask_slurm(_submitters(run, submissions))
+        except SlurmError as failure:
+            error = str(failure)
+
+    jobs = _submitted_jobs(submissions, entries)
+    jobs += _with_states(by_hand + _tasks_yet_to_start(by_hand, entries), entries)
+    jobs.sort(key=lambda job: job.submitted)
+    return QueueState(jobs=jobs, attempts=attempts, error=error)
 
 
 def await_endings(run: Run) -> None:
     """A job that is COMPLETING may have been cancelled or requeued, and only its next state tells which."""
     deadline = time.monotonic() + ENDING_SECONDS
-    while ending := next((job for job in read_queue(run).jobs if job.state == "COMPLETING"), None):
+    while True:
+        ending = [job for job in read_queue(run).jobs if job.state == "COMPLETING"]
+        if not ending:
+            return
         if time.monotonic() > deadline:
-            raise WorkError(f"job {ending.id} of step {ending.step} is still ending; try again when it has")
-        time.sleep(2)
+            raise WorkError(f"job {ending[0].id} of step {ending[0].step} is still ending; try again when it has")
+        time.sleep(ENDING_POLL_SECONDS)
 
 
-def _submitted(submissions: list[Submission], rows: list[slurm.QueueEntry]) -> Iterable[SlurmJob]:
-    known = {(row.name, row.id): row for row in rows}
-    named = {row.name: row.id.partition("_")[0] for row in rows}
-    doomed = set()
+def _submitters(run: Run, submissions: list[Submission]) -> frozenset[int]:
+    """The ids of the users whose jobs work on the run. Whoever asks may be none of them."""
+    users = {(run.path / "run.json").stat().st_uid}
     for submission in submissions:
-        steps = {step.name: step for step in submission.run.steps()} if submission.batches else {}
-        for batch in submission.batches:
-            array = named.get(batch.name) or submission.job_id(batch)
-            # Slurm marks only the child of a failed job, and leaves the child's own children waiting.
-            hopeless = any(steps[parent].key in doomed for parent in steps[batch.step].needs)
-            for index, shards in enumerate(batch.tasks):
-                job_id = f"{array}_{index}" if array and batch.array else array
-                job = SlurmJob(batch.step, batch.key, shards if batch.array else None, job_id, submission.time)
-                if row := known.get((batch.name, job_id or "")):
-                    job = replace(job, state=row.state, reason=NEVER_SATISFIED if hopeless else row.reason)
-                if batch.relayed and job.reason == "JobHeldUser":
-                    job = replace(job, reason="OnLoginNode" if holder(submission.relay_claim(batch)) else RELAY_DIED)
-                if job.live and submission.place is RunLocation.MOVED:
-                    job = replace(job, reason=RUN_MOVED)
+        users.add(submission.manifest.stat().st_uid)
+    return frozenset(users)
+
+
+def _submitted_jobs(submissions: list[Submission], entries: list[QueueEntry]) -> list[SlurmJob]:
+    entries_by_name: dict[str, list[QueueEntry]] = {}
+    for entry in entries:
+        entries_by_name.setdefault(entry.name, []).append(entry)
+
+    jobs = []
+    stuck_keys = set()  # Of the steps with a job that will wait for ever.
+    for submission in submissions:
+        if not submission.batches:
+            continue
+        steps = {step.name: step for step in submission.run.steps()}
+        for call in submission.batches:
+            has_stuck_parent = any(steps[parent].key in stuck_keys for parent in steps[call.step].needs)
+            for job in _jobs_of_call(submission, call, entries_by_name.get(call.name, [])):
+                job = replace(job, reason=_true_reason(job, submission, call, has_stuck_parent))
                 if job.live and not job.can_still_run:
-                    doomed.add(job.key)
-                yield job
+                    stuck_keys.add(job.key)
+                jobs.append(job)
+    return jobs
 
 
-def _by_hand(attempts: list[tuple[Step, Attempt]], rows: list[slurm.QueueEntry]) -> Iterable[SlurmJob]:
-    """Jobs of the user's own scripts are known from their first attempt on, and with them the rest of their array."""
-    jobs = {(s.key, a.job, a.shard): SlurmJob(s.name, s.key, [a.shard], a.job, a.started) for s, a in attempts}
-    for job in {(job.key, str(job.id).partition("_")[0]): job for job in jobs.values()}.values():
-        for row in rows:
-            array, _, index = row.id.partition("_")
-            if index.isdigit() and row.state == "PENDING" and str(job.id).startswith(f"{array}_"):
-                jobs.setdefault((job.key, row.id, int(index)), replace(job, id=row.id, shards=[int(index)]))
-    known = {row.id: row for row in rows}
-    for job in jobs.values():
-        yield replace(job, state=known[job.id].state, reason=known[job.id].reason) if job.id in known else job
+def _jobs_of_call(submission: Submission, call: SbatchCall, entries: list[QueueEntry]) -> list[SlurmJob]:
+    """The job, or each task of the array. The `entries` are those that bear the call's name."""
+    # The name finds a job also where `submit` died before it could note the id.
+    job_id = entries[-1].id.whole if entries else submission.job_id(call)
+    whole = SlurmJob(step=call.step, key=call.key, shards=None, id=job_id, submitted=submission.time)
+    if not call.array:
+        return _with_states([whole], entries)
+    tasks = []
+    for index, shards in enumerate(call.tasks):
+        task_id = job_id.task(index) if job_id else None
+        tasks.append(replace(whole, shards=shards, id=task_id))
+    return _with_states(tasks, entries)
+
+
+def _true_reason(job: SlurmJob, submission: Submission, call: SbatchCall, has_stuck_parent: bool) -> str:
+    """Slurm's reason, unless s1hpc knows better."""
+    if job.state is None:
+        return job.reason
+    if job.live and submission.run_location is RunLocation.MOVED:
+        return RUN_MOVED
+    if has_stuck_parent:  # Slurm marks only the child of a failed job, and leaves the child's own children waiting.
+        return NEVER_SATISFIED
+    if call.relayed and job.reason == HELD:
+        if holder(submission.login_node_claim(call)):
+            return ON_LOGIN_NODE
+        return LOGIN_PROCESS_DIED
+    return job.reason
+
+
+def _jobs_started_by_hand(steps: list[Step], attempts: dict[str, list[Attempt]]) -> list[SlurmJob]:
+    """No submission knows of a user's own scripts. Their jobs are known from their first attempt on."""
+    jobs = []
+    for step in steps:
+        last_starts = {}
+        for attempt in attempts[step.key]:
+            if attempt.by_hand and attempt.job:
+                last_starts[JobId(attempt.job), attempt.shard] = attempt.started
+        for (job_id, shard), started in last_starts.items():
+            jobs.append(SlurmJob(step=step.name, key=step.key, shards=[shard], id=job_id, submitted=started))
+    return jobs
+
+
+def _tasks_yet_to_start(started: list[SlurmJob], entries: list[QueueEntry]) -> list[SlurmJob]:
+    """The rest of the arrays of which a task has been started by hand. Task i is taken to do shard i."""
+    known_tasks = set()
+    siblings: dict[JobId, dict[str, SlurmJob]] = {}  # For each array, a started task at each of its steps.
+    for job in started:
+        if job.id:
+            siblings.setdefault(job.id.whole, {})[job.key] = job
+        if job.id and job.shards == [job.id.task_index]:
+            known_tasks.add((job.key, job.id))
+
+    waiting = []
+    for entry in entries:
+        shard = entry.id.task_index
+        if shard is None or entry.state != "PENDING":
+            continue
+        for sibling in siblings.get(entry.id.whole, {}).values():
+            if (sibling.key, entry.id) not in known_tasks:  # A requeued task has started before.
+                waiting.append(replace(sibling, id=entry.id, shards=[shard]))
+    return waiting
+
+
+def _with_states(jobs: list[SlurmJob], entries: list[QueueEntry]) -> list[SlurmJob]:
+    """The jobs, with the state and the reason of each that Slurm still lists."""
+    entry_of = {entry.id: entry for entry in entries}
+    updated = []
+    for job in jobs:
+        if job.id in entry_of:
+            entry = entry_of[job.id]
+            job = replace(job, state=entry.state, reason=entry.reason)
+        updated.append(job)
+    return updated

@@ -1,4 +1,4 @@
-"""A step as an sbatch script. Needs no Slurm, and writes nothing."""
+"""Writes the text of a step's sbatch script. Needs no Slurm, and touches no file."""
 
 import math
 import re
@@ -12,81 +12,147 @@ from s1hpc.launch.downloads import offline
 from s1hpc.launch.submissions import SbatchCall, Submission
 from s1hpc.plan.plan import Plan
 from s1hpc.settings.cluster import Cluster
-from s1hpc.store.steps import Step
+from s1hpc.store.steps import Allocation, Step
 from s1hpc.worker.slurm_job import REQUEUE_FLAG
 
 Options = dict[str, bool | int | str | None]
+"""sbatch's options by their long names. `None` means that the option is not sent."""
+MB_PER_GB = 1024
 
 
-def options(step: Step, batch: SbatchCall, cluster: Cluster) -> Options:
-    """Every sbatch option but the logs'. `None` means that the option is not sent."""
-    need = step.allocation
-    nodes = cluster.gpu if need.gpus else cluster.cpu
-    minutes = need.minutes * len(batch.tasks[0])
-    minutes = min(minutes, nodes.max_time or minutes)
-    online_partition = cluster.network if step.online and cluster.network not in ("compute", "login") else None
-    chosen: Options = {
-        "job-name": batch.name,
-        "account": cluster.account,
-        "qos": cluster.qos,
-        "partition": online_partition or need.partition or nodes.partition,
-        "nodes": need.nodes,
-        "ntasks-per-node": need.tasks_per_node,
-        "cpus-per-task": need.cpus_per_task,
-        "time": minutes,
-        "signal": f"USR2@{cluster.warning(minutes)}",
-        "requeue": True,
-        "kill-on-invalid-dep": "yes",
-        "hold": batch.relayed or None,
-    }
-    if cluster.memory == "mem":
-        chosen["mem"] = f"{need.memory_gb}G"
-    elif cluster.memory == "mem-per-cpu":
-        chosen["mem-per-cpu"] = f"{math.ceil(need.memory_gb * 1024 / (need.cpus_per_task * need.tasks_per_node))}M"
-    if need.gpus and cluster.gpu.request != "none":
-        count = f"{cluster.gpu.type}:{need.gpus_per_node}" if cluster.gpu.type else need.gpus_per_node
-        chosen[cluster.gpu.request] = f"gpu:{count}" if cluster.gpu.request == "gres" else count
-    if batch.array:
-        chosen["array"] = f"0-{len(batch.tasks) - 1}" + (f"%{cluster.max_running}" if cluster.max_running else "")
-    for name, value in (cluster.sbatch | nodes.sbatch).items():
-        chosen[name.replace("_", "-")] = None if value is False else value
-    for name, value in chosen.items():
-        if re.search(r"[\x00-\x1f\\]", str(value)):
-            raise UserError(f"sbatch cannot take {value!r} as --{name}; remove the line break or backslash")
-    return chosen
-
-
-def script(plan: Plan, step: Step, batch: SbatchCall, submission: Submission) -> str:
+def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission) -> str:
     cluster = plan.cluster
     if re.search(r"[%\\\x00-\x1f]", str(plan.run.path)):
         raise UserError(
             f"Slurm cannot write logs to {str(plan.run.path)!r}, which holds a %, a backslash or a line break; "
             "choose another --run"
         )
-    chosen = options(step, batch, cluster)
-    variables = {**cluster.env, **({"HF_HUB_OFFLINE": 1} if offline(plan) else {})}
-    setup = ["set -e", *cluster.setup]
-    setup += [f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()]
-    setup += [f"export PYTHONPATH={shlex.quote(str(submission.code))}${{PYTHONPATH:+:$PYTHONPATH}}"]
-    # -P keeps a checkout in the working directory from being imported instead of the copy.
-    python = [*cluster.prefix, cluster.python or sys.executable, "-P", "-m", "s1hpc"]
-    command = shlex.join([*python, "work", step.name, "--manifest", str(submission.manifest)])
-    if batch.array:
-        command += ' --shard "$SLURM_ARRAY_TASK_ID"'
-    if cluster.prefix or cluster.srun:  # A container has no scontrol, so the worker leaves a flag and we requeue.
-        setup += [f'export {REQUEUE_FLAG}={shlex.quote(str(submission.folder))}/"requeue-$SLURM_JOB_ID"']
-        job = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if batch.array else "$SLURM_JOB_ID"
-        command += f' || {{ rm "${REQUEUE_FLAG}" 2>/dev/null && scontrol requeue "{job}"; exit 1; }}'
-    # Slurm 22.05 to 23.02 does not hand --cpus-per-task on to srun.
-    cpus = [f"--cpus-per-task={chosen['cpus-per-task']}"] if chosen["cpus-per-task"] else []
+    directives = options(step, call, cluster)
+    setup = _setup_lines(plan, submission)
+    command = _work_command(cluster, call, submission)
+    may_be_in_container = bool(cluster.prefix or cluster.srun)
+    if may_be_in_container:  # There is no scontrol in it, so the worker leaves a flag and the script requeues.
+        setup.append(f'export {REQUEUE_FLAG}={shlex.quote(str(submission.folder))}/"requeue-$SLURM_JOB_ID"')
+        command += f" || {_requeue_if_flagged(call)}"
+
+    submitit_defaults_removed: Options = {"job_name": None, "wckey": None}
     text = _make_sbatch_string(
         command,
         plan.run.logs / step.name,
         setup=setup,
         stderr_to_stdout=True,
-        map_count=len(batch.tasks) if batch.array else None,
-        additional_parameters=dict.fromkeys(("job_name", "wckey")) | chosen,
-        srun_args=["--export=ALL", "--open-mode=append", "--kill-on-bad-exit=1", *cpus, *cluster.srun],
+        map_count=len(call.tasks) if call.array else None,
+        additional_parameters=submitit_defaults_removed | directives,
+        srun_args=_srun_arguments(cluster, directives),
     )
     # submitit has no other way to leave out a directive of its own.
     return re.sub(r"^#SBATCH --[\w-]+=None\n", "", text, flags=re.MULTILINE)
+
+
+def _setup_lines(plan: Plan, submission: Submission) -> list[str]:
+    variables = dict(plan.cluster.env)
+    if offline(plan):
+        variables["HF_HUB_OFFLINE"] = 1
+    lines = ["set -e", *plan.cluster.setup]
+    for name, value in variables.items():
+        lines.append(f"export {name}={shlex.quote(str(value))}")
+    lines.append("export PYTHONPATH=" + shlex.quote(str(submission.code)) + "${PYTHONPATH:+:$PYTHONPATH}")
+    return lines
+
+
+def _work_command(cluster: Cluster, call: SbatchCall, submission: Submission) -> str:
+    # -P keeps a checkout in the working directory from being imported instead of the copy.
+    s1hpc = [*cluster.prefix, cluster.python or sys.executable, "-P", "-m", "s1hpc"]
+    command = shlex.join([*s1hpc, "work", call.step, "--manifest", str(submission.manifest)])
+    if call.array:
+        command += ' --shard "$SLURM_ARRAY_TASK_ID"'
+    return command
+
+
+def _requeue_if_flagged(call: SbatchCall) -> str:
+    """Shell code for when the worker has exited with an error."""
+    job_id = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if call.array else "$SLURM_JOB_ID"
+    return f'{{ rm "${REQUEUE_FLAG}" 2>/dev/null && scontrol requeue "{job_id}"; exit 1; }}'
+
+
+def _srun_arguments(cluster: Cluster, directives: Options) -> list[str]:
+    arguments = ["--export=ALL", "--open-mode=append", "--kill-on-bad-exit=1"]
+    if directives["cpus-per-task"]:  # Slurm 22.05 to 23.02 does not hand it on to srun.
+        arguments.append(f"--cpus-per-task={directives['cpus-per-task']}")
+    return arguments + cluster.srun
+
+
+def options(step: Step, call: SbatchCall, cluster: Cluster) -> Options:
+    """Every sbatch option but the logs'. The profile's own have the last word."""
+    allocation = step.allocation
+    nodes = cluster.gpu if allocation.gpus else cluster.cpu
+    most_shards_in_a_task = len(call.tasks[0])
+    minutes = allocation.minutes * most_shards_in_a_task
+    if nodes.max_time:
+        minutes = min(minutes, nodes.max_time)
+
+    chosen: Options = {
+        "job-name": call.name,
+        "account": cluster.account,
+        "qos": cluster.qos,
+        "partition": _partition(step, cluster, usual=nodes.partition),
+        "nodes": allocation.nodes,
+        "ntasks-per-node": allocation.tasks_per_node,
+        "cpus-per-task": allocation.cpus_per_task,
+        "time": minutes,
+        "signal": f"USR2@{cluster.warning(minutes)}",
+        "requeue": True,
+        "kill-on-invalid-dep": "yes",
+    }
+    if call.relayed:
+        chosen["hold"] = True
+    chosen |= _memory_options(allocation, cluster)
+    chosen |= _gpu_options(allocation, cluster)
+    chosen |= _array_options(call, cluster)
+    for name, value in (cluster.sbatch | nodes.sbatch).items():
+        chosen[name.replace("_", "-")] = None if value is False else value
+
+    for name, value in chosen.items():
+        if re.search(r"[\x00-\x1f\\]", str(value)):
+            raise UserError(f"sbatch cannot take {value!r} as --{name}; remove the line break or backslash")
+    return chosen
+
+
+def _partition(step: Step, cluster: Cluster, usual: str | None) -> str | None:
+    network_is_a_partition = cluster.network not in ("compute", "login")
+    if step.online and network_is_a_partition:
+        return cluster.network
+    if step.allocation.partition:
+        return step.allocation.partition
+    return usual
+
+
+def _memory_options(allocation: Allocation, cluster: Cluster) -> Options:
+    if cluster.memory == "mem":
+        return {"mem": f"{allocation.memory_gb}G"}
+    if cluster.memory == "mem-per-cpu":
+        cpus_per_node = allocation.cpus_per_task * allocation.tasks_per_node
+        mb_per_cpu = math.ceil(allocation.memory_gb * MB_PER_GB / cpus_per_node)
+        return {"mem-per-cpu": f"{mb_per_cpu}M"}
+    return {}
+
+
+def _gpu_options(allocation: Allocation, cluster: Cluster) -> Options:
+    """As in `--gres=gpu:h100:8` or `--gpus-per-node=8`."""
+    if not allocation.gpus or cluster.gpu.request == "none":
+        return {}
+    gpus: int | str = allocation.gpus_per_node
+    if cluster.gpu.type:
+        gpus = f"{cluster.gpu.type}:{gpus}"
+    if cluster.gpu.request == "gres":
+        gpus = f"gpu:{gpus}"
+    return {cluster.gpu.request: gpus}
+
+
+def _array_options(call: SbatchCall, cluster: Cluster) -> Options:
+    if not call.array:
+        return {}
+    tasks = f"0-{len(call.tasks) - 1}"
+    if cluster.max_running:
+        tasks += f"%{cluster.max_running}"
+    return {"array": tasks}

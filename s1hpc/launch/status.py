@@ -3,31 +3,28 @@
 import os
 import shlex
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from s1hpc.launch import slurm
+from s1hpc.launch.diagnosis import SLURM_CAUSES as SLURM_CAUSES
+from s1hpc.launch.diagnosis import Diagnosis, diagnose
 from s1hpc.launch.logs import tail
-from s1hpc.launch.queue_state import RELAY_DIED, RUN_MOVED, QueueState, SlurmJob, read_queue
-from s1hpc.launch.submissions import PACKAGE
+from s1hpc.launch.queue_state import QueueState, SlurmJob, read_queue
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Result, Step
-from s1hpc.worker.slurm_job import job_log
 
 State = Literal["done", "running", "queued", "failed", "blocked", "cancelled", "stopped", "unknown", "not started"]
-UNFINISHED = ("failed", "blocked", "cancelled", "stopped")
-SLURM_CAUSES = {
-    "OUT_OF_MEMORY": "out of memory on the host; raise {stage}.resources.memory_gb",
-    "TIMEOUT": "time limit reached; raise {stage}.resources.time",
-    "DEADLINE": "the job's deadline passed",
-    "NODE_FAIL": "node failure, and the site did not requeue the job",
-    "BOOT_FAIL": "node failure: it did not boot",
-    "PREEMPTED": "preempted, and the site did not requeue the job",
-}
+ACTIVE: tuple[State, ...] = ("running", "queued", "unknown")
+UNFINISHED: tuple[State, ...] = ("failed", "cancelled", "stopped", "blocked")
+PRECEDENCE: tuple[State, ...] = (*ACTIVE, *UNFINISHED, "done")
+"""A run has the first of these states that any of its steps has."""
+FILES_GONE = "its files are gone; what was made from them still holds"
+LONGEST_PAUSE_SECONDS = 30
 
 
 @dataclass
@@ -41,6 +38,7 @@ class StepStatus:
     reason: str | None = None
     """Slurm's, for a job that waits."""
     progress: str | None = None
+    """How far a running step is, or a note on a finished one."""
     fraction: float = 0.0
     seconds_left: float | None = None
     gpu_hours: float = 0.0
@@ -50,7 +48,7 @@ class StepStatus:
     log_tail: list[str] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RunStatus:
     run: str
     state: State
@@ -66,8 +64,12 @@ class RunStatus:
 
 
 def statuses(runs: Iterable[Run]) -> list[RunStatus]:
-    queues: dict[frozenset[int], list[slurm.QueueEntry]] = {}
-    return [_run_status(run, run.claimant() is not None, read_queue(run, queues)) for run in runs]
+    ask_slurm_once = cache(slurm.queue)
+    found = []
+    for run in runs:
+        claimed = run.claimant() is not None
+        found.append(_run_status(run, read_queue(run, ask_slurm_once), claimed=claimed))
+    return found
 
 
 def status(run: Run) -> RunStatus:
@@ -76,134 +78,173 @@ def status(run: Run) -> RunStatus:
 
 def local_status(run: Run) -> RunStatus:
     """For the command that is doing the work here, and need not ask Slurm."""
-    return _run_status(run, True, QueueState(attempts={step.key: run.attempts(step) for step in run.steps()}))
+    attempts = {step.key: run.attempts(step) for step in run.steps()}
+    return _run_status(run, QueueState(attempts=attempts), claimed=True)
 
 
 def wait(run: Run, show: Callable[[RunStatus], None] = lambda _: None) -> RunStatus:
     """Block until nothing is queued or running, asking Slurm ever more seldom."""
     started = time.monotonic()
     while True:
-        show(now := status(run))
-        if not now.active:
-            return now
-        time.sleep(min(1 + (time.monotonic() - started) / 60, 30))
+        latest = status(run)
+        show(latest)
+        if not latest.active:
+            return latest
+        minutes_waited = (time.monotonic() - started) / 60
+        pause_seconds = 1 + minutes_waited  # One second longer for each minute.
+        time.sleep(min(pause_seconds, LONGEST_PAUSE_SECONDS))
 
 
-def _run_status(run: Run, claimed: bool, found: QueueState) -> RunStatus:
-    plan, results = run.steps(), run.results()
-    found.add_history(step for step in plan if step.name not in results or not results[step.name].done)
-    price = run.record().get("cluster", {}).get("gpu", {}).get("dollars_per_hour")
+def _run_status(run: Run, queue: QueueState, claimed: bool) -> RunStatus:
+    """`claimed` says that a command is starting or doing work in the run."""
+    planned = run.steps()
+    results = run.results()
+    queue.add_history(step for step in planned if _missing_shards(step, results.get(step.name)))
+    dollars_per_hour = run.record().get("cluster", {}).get("gpu", {}).get("dollars_per_hour")
+
     steps: dict[str, StepStatus] = {}
-    for step in plan:
+    for step in planned:
         parents = [steps[name] for name in step.needs]
-        steps[step.name] = now = _step_status(run, step, results.get(step.name), found, parents)
-        now.dollars = None if price is None else price * now.gpu_hours
-    states = {step.state for step in steps.values()}
-    order: tuple[State, ...] = ("running", "queued", "unknown", "failed", "cancelled", "stopped", "blocked", "done")
-    state: State = next((state for state in order if state in states), "not started")
-    active = claimed or state in ("running", "queued", "unknown") or any(job.can_still_run for job in found.jobs)
-    troubled = {step.stage for step in steps.values() if step.state in UNFINISHED or step.cause}
-    command = _resuming(run, "submit" if found.jobs else "run", troubled) if troubled else None
-    return RunStatus(str(run.path), state, active, list(steps.values()), found.error, command)
+        shown = _step_status(run, step, results.get(step.name), queue, parents)
+        if dollars_per_hour is not None:
+            shown.dollars = dollars_per_hour * shown.gpu_hours
+        steps[step.name] = shown
+
+    state = _run_state(steps.values())
+    return RunStatus(
+        run=str(run.path),
+        state=state,
+        active=claimed or state in ACTIVE or any(job.can_still_run for job in queue.jobs),
+        steps=list(steps.values()),
+        slurm_error=queue.error,
+        next_command=_resume_command(run, steps.values(), queue),
+    )
 
 
-def _resuming(run: Run, verb: str, troubled: set[str]) -> str:
-    """It names the user's job file, so that a fix made there is picked up."""
+def _run_state(steps: Iterable[StepStatus]) -> State:
+    states = {step.state for step in steps}
+    for state in PRECEDENCE:
+        if state in states:
+            return state
+    return "not started"
+
+
+def _resume_command(run: Run, steps: Iterable[StepStatus], queue: QueueState) -> str | None:
+    """`None` if nothing has gone wrong."""
+    troubled = {step.stage for step in steps if step.state in UNFINISHED or step.cause}
+    if not troubled:
+        return None
     record = run.record()
+    verb = "submit" if queue.jobs else "run"
     stages = [stage for stage in STAGES if stage in troubled or stage in record.get("stages", ())]
-    job = record.get("files", {}).get("job", {}).get("path")
-    own = job and not Path(job).is_relative_to(PACKAGE) and os.access(job, os.R_OK)
-    return shlex.join(["s1hpc", verb, *stages, *(["--job", job] if own else []), "--run", str(run.path)])
+    command = ["s1hpc", verb, *stages]
+    job_file = _users_job_file(record)
+    if job_file:  # So that a fix made there is picked up.
+        command += ["--job", job_file]
+    return shlex.join([*command, "--run", str(run.path)])
+
+
+def _users_job_file(record: dict[str, Any]) -> str | None:
+    """`None` for a job that ships with s1hpc, and for a file that is no longer there."""
+    from s1hpc.settings.files import PACKAGE  # That imports a YAML parser, which `status` otherwise does without.
+
+    path: str | None = record.get("files", {}).get("job", {}).get("path")
+    if not path or Path(path).is_relative_to(PACKAGE) or not os.access(path, os.R_OK):
+        return None
+    return path
+
+
+def _missing_shards(step: Step, result: Result | None) -> list[int]:
+    if result is None:
+        return list(range(step.shards))
+    return result.missing
 
 
 def _step_status(
-    run: Run, step: Step, result: Result | None, found: QueueState, parents: list[StepStatus]
+    run: Run, step: Step, result: Result | None, queue: QueueState, parents: list[StepStatus]
 ) -> StepStatus:
-    missing = result.missing if result else list(range(step.shards))
-    jobs, attempts = found.of(step), found.attempts[step.key]
-    now = StepStatus(step.name, step.stage, "not started", step.shards, step.shards - len(missing))
-    now.gpu_hours = sum(attempt.gpu_hours for attempt in attempts)
-    now.jobs = list(dict.fromkeys(job.id.partition("_")[0] for job in jobs if job.id))
-    now.fraction = now.shards_done / step.shards
+    missing = _missing_shards(step, result)
+    shards_done = step.shards - len(missing)
+    jobs = queue.of(step)
+    shown = StepStatus(
+        name=step.name,
+        stage=step.stage,
+        state="not started",
+        shards=step.shards,
+        shards_done=shards_done,
+        jobs=list(dict.fromkeys(str(job.id.whole) for job in jobs if job.id)),
+        fraction=shards_done / step.shards,
+        gpu_hours=sum(attempt.gpu_hours for attempt in queue.attempts[step.key]),
+    )
     if not missing:
-        now.state = "done"
-        return now
+        shown.state = "done"
+        if result and result.removed:
+            shown.progress = FILES_GONE
+        return shown
 
-    working = [attempt for attempt in found.working(step) if attempt.rank == 0]
-    live = [job for job in jobs if job.can_still_run]
-    if working or any(job.state != "PENDING" for job in live):
-        now.state = "running"
-        _add_progress(now, working)
-    elif found.error and jobs:
-        now.state = "unknown"
-        return now
-    elif live:
-        now.state = "queued"
-    now.reason = next((job.reason for job in live if job.state == "PENDING" and job.reason != "None"), None)
+    working = [attempt for attempt in queue.working(step) if attempt.rank == 0]
+    live_jobs = [job for job in jobs if job.can_still_run]
+    if working or any(job.state != "PENDING" for job in live_jobs):
+        shown.state = "running"
+        _add_progress(shown, working)
+    elif queue.error and jobs:
+        shown.state = "unknown"
+        return shown
+    elif live_jobs:
+        shown.state = "queued"
+    shown.reason = _reason_for_waiting(live_jobs)
 
-    blocker = next((parent for parent in parents if parent.state in UNFINISHED), None)
-    if blocker and jobs:
-        now.state = "blocked"
-        now.cause = blocker.cause if blocker.state == "blocked" else f"step {blocker.name} is {blocker.state}"
-    elif not found.error:
-        taken = found.taken(step)
-        _add_failure(now, run, [shard for shard in missing if shard not in taken], jobs, attempts)
-    return now
-
-
-def _add_progress(now: StepStatus, working: list[Attempt]) -> None:
-    counted = [attempt for attempt in working if attempt.total]
-    now.fraction += sum(attempt.done / (attempt.total or 1) for attempt in counted) / now.shards
-    now.seconds_left = max((attempt.seconds_left for attempt in counted if attempt.seconds_left), default=None)
-    count = f"{sum(a.done for a in counted)}/{sum(a.total or 0 for a in counted)}" if counted else ""
-    now.progress = f"{count} {working[0].note if len(working) == 1 else ''}".strip() or None
+    blockers = [parent for parent in parents if parent.state in UNFINISHED]
+    if blockers and jobs:
+        shown.state = "blocked"
+        shown.cause = _first_cause_of_blocking(blockers[0])
+    elif not queue.error:
+        abandoned = sorted(set(missing) - queue.taken(step))
+        diagnosis = diagnose(run, step, abandoned, queue)
+        if diagnosis:
+            _add_diagnosis(shown, diagnosis)
+    return shown
 
 
-def _add_failure(now: StepStatus, run: Run, shards: list[int], jobs: list[SlurmJob], attempts: list[Attempt]) -> None:
-    """Explain the worst of the shards that were started and that nobody works on any more."""
-    last_job = {shard: job for job in jobs for shard in (range(now.shards) if job.shards is None else job.shards)}
-    tries = defaultdict(list)
-    for attempt in attempts:
-        tries[attempt.shard].append(attempt)
-    endings = [ending for shard in shards if (ending := _ending(run, now, last_job.get(shard), tries[shard]))]
-    if endings:
-        state, now.cause, log = min(endings, key=lambda ending: (ending[0] != "failed", ending[2] is None))
-        if now.state == "not started":
-            now.state = state
-        if log and state == "failed":
-            now.log, now.log_tail = str(log), tail(log)
-
-
-def _ending(
-    run: Run, step: StepStatus, job: SlurmJob | None, tries: list[Attempt]
-) -> tuple[State, str, Path | None] | None:
-    if job and tries and tries[-1].job != job.id:  # Only the later of the two counts.
-        job, tries = (None, tries) if tries[-1].started > job.submitted else (job, [])
-    if tries and tries[-1].state == "done" and tries[-1].rank == 0:
-        return None  # Done once, for inputs that have been replaced since.
-    # The ranks of the last start. The first to fail has the cause; the others only lost their peer.
-    ranks = {attempt.rank: attempt for attempt in tries if attempt.start == tries[-1].start}
-    failed = min((attempt for attempt in ranks.values() if attempt.error), key=lambda a: a.updated, default=None)
-    last = failed or (tries[-1] if tries else None)
-    log = run.path / last.log if last and last.log else job_log(run, step.name, job.id) if job and job.id else None
-    if job and job.reason == RUN_MOVED:
-        return "failed", "the run was moved while this was queued, and its job will not find it; submit it again", None
-    if job and job.state in SLURM_CAUSES:
-        return "failed", SLURM_CAUSES[job.state].format(stage=step.stage), log
-    if failed:
-        return "failed", f"{f'rank {failed.rank}: ' if len(ranks) > 1 else ''}{failed.error}", log
-    if job and job.state == "CANCELLED":
-        return "cancelled", "cancelled", log
-    if last and last.state == "stopped":
-        return "stopped", "interrupted; its progress is stored", log
-    if last:
-        return "failed", "killed without warning, as when a host is out of memory or down", log
-    if job and job.reason == RELAY_DIED:
-        return "failed", "the process that was to do this on the login node has ended", None
-    if job and job.id is None:
-        return "failed", "`s1hpc submit` was interrupted before it queued this step", None
-    if job and job.state != "COMPLETED":
-        if log and log.exists():
-            return "failed", "the job ended before s1hpc started; check the profile's setup lines", log
-        return "failed", "the job left the queue with no log: it was cancelled, or cannot write to the run", None
+def _reason_for_waiting(jobs: list[SlurmJob]) -> str | None:
+    for job in jobs:
+        if job.state == "PENDING" and job.reason != "None":
+            return job.reason
     return None
+
+
+def _first_cause_of_blocking(parent: StepStatus) -> str | None:
+    if parent.state == "blocked":
+        return parent.cause
+    return f"step {parent.name} is {parent.state}"
+
+
+def _add_progress(shown: StepStatus, working: list[Attempt]) -> None:
+    """Sum up the running shards, as in `120/500 thinking`."""
+    done = 0
+    total = 0
+    for attempt in working:
+        if not attempt.total:
+            continue
+        done += attempt.done
+        total += attempt.total
+        shown.fraction += attempt.done / attempt.total / shown.shards
+        if attempt.seconds_left:
+            shown.seconds_left = max(attempt.seconds_left, shown.seconds_left or 0)
+
+    words = []
+    if total:
+        words.append(f"{done}/{total}")
+    if len(working) == 1 and working[0].note:
+        words.append(working[0].note)
+    if words:
+        shown.progress = " ".join(words).strip()
+
+
+def _add_diagnosis(shown: StepStatus, diagnosis: Diagnosis) -> None:
+    shown.cause = diagnosis.cause
+    if shown.state == "not started":  # While other shards are queued or running, so is the step.
+        shown.state = diagnosis.state
+    if diagnosis.log and diagnosis.state == "failed":
+        shown.log = str(diagnosis.log)
+        shown.log_tail = tail(diagnosis.log)

@@ -3,36 +3,37 @@
 import os
 import shutil
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from s1hpc.launch.slurm import JobId
 from s1hpc.store.claim import is_elsewhere
 from s1hpc.store.files import read_json, unique_id, write_json, write_text
 from s1hpc.store.run import Run
 
-PACKAGE = Path(__file__).parent.parent
+TAG_LENGTH = 6
 
 
 @dataclass(frozen=True)
 class SbatchCall:
-    """One `sbatch` call. It is recorded beforehand, and its name is unique, so `squeue` finds it without its id."""
+    """The job or array of one step. It is recorded in the manifest before sbatch is called."""
 
     name: str
+    """The job's name. It is unique, so that `squeue` finds the job without its id."""
     step: str
     key: str
     array: bool
     tasks: list[list[int]]
-    """The shards of each task."""
+    """The shards of each task. A job that is no array has one task."""
     relayed: bool
     """Whether the job is only a held placeholder, while a process on the login node does the work."""
 
 
 class RunLocation(Enum):
-    """Where a submission lies now. Its jobs know only the path at which it was made."""
+    """Where a run lies now. A submission's jobs know only the path at which it was made."""
 
     AS_SUBMITTED = auto()
     COPIED = auto()
@@ -42,6 +43,8 @@ class RunLocation(Enum):
 
 
 class Submission:
+    """A folder such as `RUN/submissions/0003-1a2b3c`: a serial number and a random tag."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = folder / "manifest.json"
@@ -49,12 +52,23 @@ class Submission:
     @classmethod
     def new(cls, run: Run) -> "Submission":
         """A name for the next submission. Nothing is written yet."""
-        return cls(run.submissions / f"{len(cls.of(run)) + 1:04}-{unique_id()[:6]}")
+        number = len(cls.of(run)) + 1
+        tag = unique_id()[:TAG_LENGTH]
+        return cls(run.submissions / f"{number:04}-{tag}")
 
     @classmethod
     def of(cls, run: Run) -> list["Submission"]:
         """All of a run's, oldest first."""
         return [cls(manifest.parent) for manifest in sorted(run.submissions.glob("*/manifest.json"))]
+
+    @property
+    def tag(self) -> str:
+        return self.folder.name[-TAG_LENGTH:]
+
+    @property
+    def code(self) -> Path:
+        """The folder to put on `PYTHONPATH`."""
+        return self.folder / "code"
 
     @cached_property
     def content(self) -> dict[str, Any]:
@@ -70,48 +84,51 @@ class Submission:
     def time(self) -> float:
         return float(self.content["time"])
 
+    @property
+    def batches(self) -> list[SbatchCall]:
+        """Empty for a submission of `s1hpc run`."""
+        return [SbatchCall(**call) for call in self.content["batches"]]
+
     @cached_property
-    def place(self) -> RunLocation:
+    def run_location(self) -> RunLocation:
         original = self.content.get("folder")
-        if not is_elsewhere(original, self.folder):
+        if original is None or not is_elsewhere(original, self.folder):
             return RunLocation.AS_SUBMITTED
         try:
-            Path(original or "", self.manifest.name).stat()
+            Path(original, self.manifest.name).stat()
         except (FileNotFoundError, NotADirectoryError):
             return RunLocation.MOVED
         except OSError:  # It may be there, in a folder of another user's.
             pass
         return RunLocation.COPIED
 
-    @property
-    def batches(self) -> list[SbatchCall]:
-        return [SbatchCall(**batch) for batch in self.content["batches"]]
-
-    @property
-    def code(self) -> Path:
-        """The folder to put on `PYTHONPATH`."""
-        return self.folder / "code"
-
-    def write(self, run: Run, batches: list[SbatchCall]) -> None:
+    def write(self, run: Run, calls: list[SbatchCall]) -> None:
         self.folder.mkdir(parents=True)
         _copy_package(self.code / "s1hpc")
-        content = {"time": time.time(), "folder": str(self.folder), "record": run.record(), "batches": batches}
+        content = {"time": time.time(), "folder": str(self.folder), "record": run.record(), "batches": calls}
         write_json(self.manifest, content)
 
-    def relay_claim(self, batch: SbatchCall) -> Path:
-        return self.folder / f".relay-{batch.step}"
+    def login_node_claim(self, call: SbatchCall) -> Path:
+        """Held by the process that does the step on the login node, for as long as it lives."""
+        return self.folder / f".relay-{call.step}"
 
-    def job_id(self, batch: SbatchCall) -> str | None:
-        with suppress(FileNotFoundError):
-            return (self.folder / f"{batch.step}.id").read_text()
-        return None
+    def job_id(self, call: SbatchCall) -> JobId | None:
+        try:
+            return JobId(self._id_file(call).read_text())
+        except FileNotFoundError:
+            return None
 
-    def note_job_id(self, batch: SbatchCall, job_id: str) -> None:
-        write_text(self.folder / f"{batch.step}.id", job_id)
+    def note_job_id(self, call: SbatchCall, job_id: str) -> None:
+        write_text(self._id_file(call), job_id)
+
+    def _id_file(self, call: SbatchCall) -> Path:
+        return self.folder / f"{call.step}.id"
 
 
 def _copy_package(copy: Path) -> None:
     """Afresh for each submission: the code that a run already holds may be someone else's."""
+    from s1hpc.settings.files import PACKAGE  # That imports a YAML parser, which `status` otherwise does without.
+
     for folder, _, names in os.walk(PACKAGE, followlinks=True):
         if "__pycache__" in folder:
             continue

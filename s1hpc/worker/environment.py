@@ -1,4 +1,4 @@
-"""The variables that a worker sets for torch and vLLM before it imports them."""
+"""Prepares a worker's process for torch and vLLM: its rank, its compile caches and its device."""
 
 import ctypes
 import os
@@ -12,13 +12,25 @@ from s1hpc.settings.cluster import Cluster
 from s1hpc.store.steps import Step
 from s1hpc.store.task import Device
 
-CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE")
+# The variables by which the launcher informs a worker that it starts outside any job.
 DEVICE = "S1HPC_DEVICE"
 START = "S1HPC_START"
+"""An id shared by the ranks that are started together."""
 RUNNER = "S1HPC_RUNNER"
+"""The process id of `s1hpc run`."""
 LOG = "S1HPC_LOG"
+
+CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE")
+MASTER_PORTS = range(20000, 32000)
+"""Below the ephemeral ports, which the kernel hands out at will."""
 FIRST_DRIVERS = {12: 525, 13: 580}
 """The oldest NVIDIA driver for each major version of CUDA."""
+
+
+def runner_has_died() -> bool:
+    """Whether `s1hpc run` started this process, and is no longer its parent."""
+    runner = os.environ.get(RUNNER)
+    return runner is not None and runner != str(os.getppid())
 
 
 def join_ranks() -> None:
@@ -36,32 +48,48 @@ def join_ranks() -> None:
         LOCAL_WORLD_SIZE=str(tasks // job.num_nodes),
     )
     os.environ.setdefault("MASTER_ADDR", job.hostnames[0])
-    # Below the ephemeral ports, and different for jobs that share a node.
-    offset = int(os.environ["SLURM_JOB_ID"]) + zlib.crc32(os.environb.get(b"SLURM_SUBMIT_DIR", b""))
-    os.environ.setdefault("MASTER_PORT", str(20000 + offset % 12000))
+    os.environ.setdefault("MASTER_PORT", str(_master_port()))
+
+
+def _master_port() -> int:
+    """The same for all ranks of a job, and different for jobs that share a node."""
+    job_id = int(os.environ["SLURM_JOB_ID"])
+    folder_hash = zlib.crc32(os.environb.get(b"SLURM_SUBMIT_DIR", b""))
+    return MASTER_PORTS[(job_id + folder_hash) % len(MASTER_PORTS)]
 
 
 def use_local_caches(cluster: Cluster) -> None:
     """Compile caches get corrupted on a shared home, so each set of GPUs on a node keeps its own, and keeps it warm."""
-    scratch = Path(os.path.expandvars(cluster.scratch or tempfile.gettempdir()), f"s1hpc-{os.getuid()}")
+    node_scratch = os.path.expandvars(cluster.scratch or tempfile.gettempdir())
+    scratch = Path(node_scratch, f"s1hpc-{os.getuid()}")
     scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
     if scratch.stat().st_uid != os.getuid():  # Caches hold code.
         raise WorkError(f"{scratch} belongs to another user; set scratch in the cluster profile")
+
     gpus = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    gpu_label = gpus[:16].replace(",", "")  # Eight numbers, or the start of a UUID.
+    local_rank = os.environ.get("LOCAL_RANK", 0)
+    folder = scratch / f"gpu{gpu_label}-{local_rank}"
     for name in CACHES:
-        folder = scratch / f"gpu{gpus[:16].replace(',', '')}-{os.environ.get('LOCAL_RANK', 0)}" / name.lower()
-        os.environ.setdefault(name, str(folder))
+        os.environ.setdefault(name, str(folder / name.lower()))
 
 
 def gpus_held(step: Step) -> int:
-    """Over all nodes. A site that does not hand out GPUs one by one says nothing, so the request has to do."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    """The GPUs that count towards the step's GPU-hours, over all nodes."""
+    if not step.allocation.gpus:
+        return 0
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        # A site that does not hand out GPUs one by one says nothing, so the request has to do.
         return step.allocation.gpus if "SLURM_JOB_ID" in os.environ else 0
-    return len([gpu for gpu in visible.split(",") if gpu]) * int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    on_this_node = [gpu for gpu in visible.split(",") if gpu]
+    nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    return nodes * len(on_this_node)
 
 
 def device(step: Step, cluster: Cluster) -> Device:
-    if not step.allocation.gpus or "cpu" in (cluster.device, os.environ.get(DEVICE)):
+    """Where the step is to compute. Fails if that is a GPU which torch cannot use."""
+    if not step.allocation.gpus or cluster.device == "cpu" or os.environ.get(DEVICE) == "cpu":
         return "cpu"
     import torch
 
@@ -79,7 +107,8 @@ def driver_cuda_version() -> tuple[int, int]:
     """The newest CUDA that the node's driver runs, as major and minor. Asking does not initialise CUDA."""
     version = ctypes.c_int()
     ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return version.value // 1000, version.value % 1000 // 10
+    major, rest = divmod(version.value, 1000)  # version = 1000 * major + 10 * minor
+    return major, rest // 10
 
 
 def require_driver(torch_cuda: str) -> None:

@@ -1,4 +1,7 @@
-"""What a CPU step does for the GPU steps after it. It has their Python, and time to import their libraries."""
+"""A CPU step tries the models of the GPU steps after it, and downloads their weights.
+
+Unlike the login node, it has those steps' Python, and time to import their libraries.
+"""
 
 from pathlib import Path
 
@@ -10,41 +13,47 @@ from s1hpc.plan.models import StepModel, step_models
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Step, ancestors
+from s1hpc.store.steps import Role, Step, ancestors, find_result
 from s1hpc.worker.hub_files import downloads_of
 
 
 def prepare_for_gpus(step: Step, job: Job, run: Run) -> None:
     """So that no GPU is held for a model that would be refused, or waits for a download."""
-    next_on_gpus = [child for child in run.steps() if step.name in child.needs and child.allocation.gpus]
-    if next_on_gpus and not step.allocation.gpus:
-        _check_models_after(step, job, run)
-        for download in downloads_of(next_on_gpus):
-            download.fetch(run)
+    if step.allocation.gpus:
+        return
+    children_on_gpus = [child for child in run.steps() if step.name in child.needs and child.allocation.gpus]
+    if not children_on_gpus:
+        return
+
+    hardware = Hardware(**run.record().get("hardware", {}))
+    for model in _models_after(step, job, run):
+        hardware.check_card()
+        _check_model(model, _folder(model, run), hardware)
+    for download in downloads_of(children_on_gpus):
+        download.fetch(run)
 
 
-def _check_models_after(step: Step, job: Job, run: Run) -> None:
-    """Every submitted GPU step that depends on `step`, however far ahead.
+def _models_after(step: Step, job: Job, run: Run) -> list[StepModel]:
+    """The models of all submitted steps that depend on `step`, however far ahead.
 
     So no solver runs for a model that cannot be trained, and nothing is trained that the engine would refuse.
     """
-    record, steps = run.record(), run.steps()
-    hardware = Hardware(**record.get("hardware", {}))
-    models = step_models(job, find=lambda _: None)
-    checked = []
+    steps = run.steps()
+    model_of_step = step_models(job, find=lambda _: None)
+    models = []
     for later in steps:
-        if later.name not in models or later.stage not in record["stages"]:
+        model = model_of_step.get(later.name)
+        if model is None or model in models:
             continue
-        model = models[later.name]
-        if step.name in ancestors(steps, [later.name]) and model not in checked:
-            hardware.check_card()
-            _check_model(model, _folder(model, run), hardware)
-            checked.append(model)
+        is_submitted = later.stage in run.record()["stages"]
+        if is_submitted and step.name in ancestors(steps, [later.name]):
+            models.append(model)
+    return models
 
 
 def _folder(model: StepModel, run: Run) -> Path:
     """Until a model is trained, its base stands for it."""
-    training = run.results().get("train")
+    training = find_result(run.results().values(), Role.TRAIN)
     if model.trained_here and training and training.done:
         return training.folder / "model"
     return model_folder(model.name, run, weights=False)
@@ -52,7 +61,7 @@ def _folder(model: StepModel, run: Run) -> Path:
 
 def _check_model(model: StepModel, folder: Path, hardware: Hardware) -> None:
     settings = model.decoding
-    if settings is None:
+    if settings is None:  # It is to be trained.
         from s1hpc.train.architecture import checked_config
 
         checked_config(folder)
