@@ -51,7 +51,7 @@ ROWS_TO_FIND_A_COLUMN = 1000
 KEPT_LAYOUTS = 256
 
 
-class Row:
+class MappedRecord:
     """A record's values by field. `found` has the column of each field that it has."""
 
     def __init__(self, record: Record, found: dict[str, str]) -> None:
@@ -128,17 +128,19 @@ def bare(answer: str) -> str:
     return whole[1] + (whole[2].lstrip("0") or "0") if whole else answer
 
 
-def rows_of(source: Source, records: Iterable[Record], again: Callable[[], Iterable[Record]]) -> Iterator[Row]:
-    """Find each record's fields. A row may lack a column, but the source, which `again` reads anew, may not."""
+def map_records(
+    source: Source, records: Iterable[Record], read_all: Callable[[], Iterable[Record]]
+) -> Iterator[MappedRecord]:
+    """Find each record's fields. A row may lack a column, but the source, which `read_all` reads anew, may not."""
     if unknown := [field for field in source.columns if field not in SPELLINGS]:
         raise UserError(f"`columns` has no field {unknown[0]}; the fields are {', '.join(SPELLINGS)}")
     mapped = tuple(source.columns.items())
     unseen = {"question", *source.columns}
     for record in records:
-        row = row_of(record, mapped)
+        row = map_record(record, mapped)
         if unseen and (unseen := unseen - _present(row)):
-            for other in islice(again(), ROWS_TO_FIND_A_COLUMN):
-                if not (unseen := unseen - _present(row_of(other, mapped))):
+            for other in islice(read_all(), ROWS_TO_FIND_A_COLUMN):
+                if not (unseen := unseen - _present(map_record(other, mapped))):
                     break
             else:
                 field = min(unseen)
@@ -148,13 +150,13 @@ def rows_of(source: Source, records: Iterable[Record], again: Callable[[], Itera
         yield row
 
 
-def _present(row: Row) -> set[str]:
+def _present(row: MappedRecord) -> set[str]:
     return {*row.found, *(["question"] if "messages" in row.found else [])}
 
 
-def row_of(record: Record, mapped: tuple[tuple[str, str], ...]) -> Row:
+def map_record(record: Record, mapped: tuple[tuple[str, str], ...]) -> MappedRecord:
     try:
-        row = Row(record, layout(tuple(record.fields), mapped))
+        row = MappedRecord(record, layout(tuple(record.fields), mapped))
     except ValueError as error:
         raise UserError(f"{record.where}: {error}") from error
     # GSM8K keeps its worked solution in `answer`, so that is what a map for several files means by `solution`.

@@ -6,11 +6,11 @@ import math
 import zlib
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any, cast
 
 from pydantic_core import from_json
@@ -32,7 +32,7 @@ MAX_JSON_BYTES = 1 << 30
 """A JSON array is the one format that is read whole."""
 MAX_TITLE_LINES = 30
 ROW_LISTS = ("data", "rows", "records", "items", "examples", "problems", "questions")
-NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json")
 
 ChooseColumns = Callable[[Mapping[str, bool]], Collection[str]]
 """From a file's columns, each with whether it may hold text, to the names of those to decode."""
@@ -82,14 +82,23 @@ def is_blank(value: object) -> bool:
     return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
 
 
-def format_of(path: Path) -> str | None:
+def is_empty(row: Mapping[str, object]) -> bool:
+    return all(map(is_blank, row.values()))
+
+
+def format_of(path: PurePath) -> str | None:
     return SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def files_in(folder: Path) -> list[Path]:
-    """The data files in a folder and below it."""
-    found = (path for path in folder.rglob("*") if format_of(path) and path.name not in NOT_DATA and not path.is_dir())
-    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+def data_file_names(names: Iterable[str]) -> list[str]:
+    """Of the paths within a folder, those of its data files, in the order in which they are read."""
+    kept = []
+    for path in sorted(map(PurePath, names)):
+        is_hidden = any(part.startswith(".") for part in path.parts)
+        is_in_tool_folder = any(part.startswith("__") for part in path.parent.parts)  # __MACOSX, __pycache__
+        if format_of(path) and path.name not in NOT_DATA and not is_hidden and not is_in_tool_folder:
+            kept.append(path.as_posix())
+    return kept
 
 
 def read_file(

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from s1hpc.data.columns import SPELLINGS, Row, bare
+from s1hpc.data.columns import SPELLINGS, MappedRecord, bare
 from s1hpc.data.formats import format_of, plain
 from s1hpc.data.markup import split_thinking
 from s1hpc.data.problems import read_problems
@@ -61,7 +61,7 @@ def _is_to_grade(source: Source) -> bool:
     return {"gold", "response"} <= names and names.isdisjoint(map(plain, SPELLINGS["question"].split()))
 
 
-def _only_fits_a_pool(row: Row, source: Source) -> bool:
+def _only_fits_a_pool(row: MappedRecord, source: Source) -> bool:
     if row.found.keys() & {"thinking", "response"}:
         return True
     answer = row.text("answer")
@@ -69,7 +69,7 @@ def _only_fits_a_pool(row: Row, source: Source) -> bool:
     return bool(proof or split_thinking(answer) or reply_of(row))
 
 
-def _explain(row: Row, source: Source, pooled: bool) -> dict[str, str]:
+def _explain(row: MappedRecord, source: Source, pooled: bool) -> dict[str, str]:
     how = {
         field: f"column {column!r}{', by the column map' * (field in source.columns)}"
         for field, column in row.found.items()

@@ -8,7 +8,7 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import Literal
 
-from s1hpc.data.columns import KEPT_LAYOUTS, Row, bare
+from s1hpc.data.columns import KEPT_LAYOUTS, MappedRecord, bare
 from s1hpc.data.formats import is_blank, plain
 from s1hpc.data.markup import last_box, split_thinking, split_worked
 
@@ -20,7 +20,7 @@ LETTERS = "[a-j]"
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    row: Row
+    row: MappedRecord
     stem: str
     choices: tuple[str, ...]
     gold: str
@@ -32,12 +32,12 @@ class Question:
         return "\n".join([self.stem, "", *lines]) if lines and self.stem else self.stem
 
 
-def stem_of(row: Row) -> str:
+def stem_of(row: MappedRecord) -> str:
     asked = said(row, "question" if "question" in row.found else "messages", "user")
     return "\n\n".join(filter(None, [row.text("context"), asked]))
 
 
-def question_of(row: Row) -> Question:
+def question_of(row: MappedRecord) -> Question:
     stem, answer = stem_of(row), row.text("answer")
     if wrong := _spread(row, DISTRACTORS):
         # The seed is the question's own text, so that the order depends on neither the file nor the process.
@@ -71,7 +71,7 @@ def choice_columns(columns: tuple[str, ...]) -> list[str]:
     return _named(columns, f"{DISTRACTORS}|(?:option|choice)?{LETTERS}")
 
 
-def _spread(row: Row, pattern: str) -> list[str]:
+def _spread(row: MappedRecord, pattern: str) -> list[str]:
     """The texts of the columns whose names match, in the order of their names."""
     texts = [row.as_text(row.record.fields[name], name).strip() for name in _named(tuple(row.record.fields), pattern)]
     while texts and not texts[-1]:
@@ -79,7 +79,7 @@ def _spread(row: Row, pattern: str) -> list[str]:
     return texts
 
 
-def _choices(row: Row, gold: str) -> tuple[str, ...]:
+def _choices(row: MappedRecord, gold: str) -> tuple[str, ...]:
     listed = row.structure("choices")
     if is_blank(listed):
         if not _named(tuple(row.record.fields), "(?:option|choice)?a"):
@@ -141,7 +141,7 @@ def gold_letters(questions: Sequence[Question]) -> list[str]:
     return letters
 
 
-def _is_index(row: Row) -> bool:
+def _is_index(row: MappedRecord) -> bool:
     """A number among choices that are all text, as in MMLU, is not one of them."""
     choices = row.value("choices")
     texts = isinstance(choices, list) and all(isinstance(choice, str) for choice in choices)
@@ -152,7 +152,7 @@ def _is_chat(value: object) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def said(row: Row, field: str, speaker: Literal["user", "assistant"]) -> str:
+def said(row: MappedRecord, field: str, speaker: Literal["user", "assistant"]) -> str:
     """A field's text or, if it holds chat messages, the speaker's turn."""
     if field != "messages" and not _is_chat(row.value(field)):
         return row.text(field)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from s1hpc.data.columns import Row, row_of
+from s1hpc.data.columns import MappedRecord, map_record
 from s1hpc.data.formats import is_blank, read_file
 from s1hpc.data.markup import split_worked
 from s1hpc.errors import UserError
@@ -30,12 +30,12 @@ def read_responses(path: Path) -> Iterator[Response]:
     response = None
     for record in read_file(path, COLUMNS.values()):
         if not all(map(is_blank, record.fields.values())):
-            yield (response := _response(row_of(record, tuple(COLUMNS.items()))))
+            yield (response := _response(map_record(record, tuple(COLUMNS.items()))))
     if response is None:
         raise UserError(f"{path} has no rows")
 
 
-def _response(row: Row) -> Response:
+def _response(row: MappedRecord) -> Response:
     gold, kind = row.text("answer"), row.label("domain").lower() or "math"
     if not gold or "response" not in row.found:
         raise row.error("a row needs a `gold` answer and a `response`; add what is missing")

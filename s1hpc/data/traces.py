@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 
-from s1hpc.data.columns import Row, bare
+from s1hpc.data.columns import MappedRecord, bare
 from s1hpc.data.markup import split_thinking, split_worked
 from s1hpc.data.questions import gold_letters, question_of, said
 from s1hpc.data.records import read_records as read_records
@@ -22,7 +22,7 @@ def read_traces(source: Source, run: Run | None, shard: int = 0, shards: int = 1
     return (trace_of(row, source) for row in read_rows(source, run, "train", shard, shards, traces=True))
 
 
-def trace_of(row: Row, source: Source) -> Trace:
+def trace_of(row: MappedRecord, source: Source) -> Trace:
     question = question_of(row)
     thinking, answer, solution = row.text("thinking"), row.text("answer"), row.text("solution")
     column, gold = row.found.get("thinking"), question.gold
@@ -58,7 +58,7 @@ def trace_of(row: Row, source: Source) -> Trace:
     )
 
 
-def reply_of(row: Row) -> str | None:
+def reply_of(row: MappedRecord) -> str | None:
     """What a model wrote, if the row keeps that apart from the gold answer."""
     if "response" in row.found:
         return said(row, "response", "assistant")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from s1hpc.data.hub import PLANNING_FILES, Repository
 from s1hpc.errors import UserError
+from s1hpc.models.identity import TOKENIZER_PATTERNS
 from s1hpc.store.files import read_json
 from s1hpc.store.run import Run
 
@@ -12,50 +13,70 @@ TOKENIZER_FILES = [
     *("tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt"),
     "*processor_config.json",  # vLLM does not start a multimodal model without it, even for text alone.
 ]
+"""What a model that is made from another takes over from it."""
+SMALL_FILES = [*TOKENIZER_FILES, *(pattern for pattern in TOKENIZER_PATTERNS if not pattern.endswith(".py"))]
+"""What is downloaded besides the weights: all that counts for a model's identity, except code, which is never run."""
+COPIES_IN_SUBFOLDERS = [f"*/{pattern}" for pattern in SMALL_FILES]
+"""To the hub's client, `*.model` also matches `original/tokenizer.model`."""
 WEIGHT_FILES = [("model", "safetensors"), ("pytorch_model", "bin")]
+"""The stem and suffix of each way to store weights, best first."""
 
 
 def model_folder(model: str, run: Run | None, weights: bool = True) -> Path:
     """A folder as it is, or a hub model's tokenizer, configuration and one copy of its weights."""
     if Path(model).is_absolute():
-        if not Path(model).is_dir():
-            raise UserError(f"the model {model} is not a folder; check the path")
-        if weights and not has_weights(Path(model)):
-            raise UserError(f"the model {model} has no whole set of weights; name a folder from `save_pretrained`")
-        return Path(model)
+        return _checked_folder(Path(model), weights)
     repository = Repository.pinned("model", model, run)
-    folder = repository.snapshot(TOKENIZER_FILES, _has_tokenizer)
+    folder = repository.snapshot(SMALL_FILES, enough=_has_tokenizer, ignore=COPIES_IN_SUBFOLDERS)
     if not _has_tokenizer(folder):
         raise repository.unavailable("config.json or tokenizer")
-    if weights:
-        for stem, suffix in WEIGHT_FILES:
-            if not has_weights(folder):
-                repository.snapshot([f"{stem}*.{suffix}", f"{stem}.{suffix}.index.json"], has_weights)
-        if not has_weights(folder):
-            raise repository.unavailable("whole set of weights")
+    if weights and not has_weights(folder):
+        _download_weights(repository)
     return folder
+
+
+def _checked_folder(folder: Path, weights: bool) -> Path:
+    if not folder.is_dir():
+        raise UserError(f"the model {folder} is not a folder; check the path")
+    if weights and not has_weights(folder):
+        raise UserError(f"the model {folder} has no whole set of weights; name a folder from `save_pretrained`")
+    return folder
+
+
+def _download_weights(repository: Repository) -> None:
+    for stem, suffix in WEIGHT_FILES:
+        folder = repository.snapshot([f"{stem}*.{suffix}", f"{stem}.{suffix}.index.json"], enough=has_weights)
+        if has_weights(folder):
+            return
+    raise repository.unavailable("whole set of weights")
 
 
 def fetch_config(model: str, cache: Path) -> None:
     """Download the few small files that tell a hub model's size and thinking format."""
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    name, _, revision = model.partition("@")
-    repository = Repository("model", name, revision or None, cache)
+    repository = Repository.named("model", model, cache)
     with disable_progress_bars():
-        folder = repository.snapshot(PLANNING_FILES, lambda folder: (folder / "config.json").exists())
-    if not (folder / "config.json").exists():
+        folder = repository.snapshot(PLANNING_FILES, enough=_has_config)
+    if not _has_config(folder):
         raise repository.unavailable("config.json")
 
 
+def _has_config(folder: Path) -> bool:
+    return (folder / "config.json").exists()
+
+
 def _has_tokenizer(folder: Path) -> bool:
-    return (folder / "config.json").exists() and any([*folder.glob("tokenizer.*"), *folder.glob("vocab.*")])
+    has_vocabulary = any(folder.glob("tokenizer.*")) or any(folder.glob("vocab.*"))
+    return _has_config(folder) and has_vocabulary
 
 
 def has_weights(folder: Path) -> bool:
     for stem, suffix in WEIGHT_FILES:
         index = folder / f"{stem}.{suffix}.index.json"
-        names = read_json(index)["weight_map"].values() if index.exists() else [f"{stem}.{suffix}"]
-        if all((folder / name).exists() for name in set(names)):
+        names = {f"{stem}.{suffix}"}
+        if index.exists():
+            names = set(read_json(index)["weight_map"].values())
+        if all((folder / name).exists() for name in names):
             return True
     return False

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from s1hpc.data.hub import Repository
 from s1hpc.settings.files import PACKAGE, read_yaml
 from s1hpc.store.files import write_text
 
@@ -31,19 +32,20 @@ def find_model(model: str, profile_env: Mapping[str, str | int] = {}) -> ModelFi
     """In the model's folder, in `configs/models.yaml`, or in the hub's cache as the profile's jobs see it."""
     if Path(model).is_absolute():
         return _read_folder(Path(model))
-    repository, _, revision = model.partition("@")
-    shipped = _shipped_models().get(repository)
+    repository = Repository.named("model", model, hub_cache(profile_env))
+    shipped = _shipped_models().get(repository.name)
     if shipped:
         return ModelFiles(config=shipped["config"], shipped_format=shipped["format"])
-    cached = hub_cache(profile_env) / f"models--{repository.replace('/', '--')}"
-    reference = cached / "refs" / (revision or "main")
-    if reference.is_file():
-        revision = reference.read_text().strip()
-    if revision:
-        return _read_folder(cached / "snapshots" / revision)
-    # A download at a pinned commit leaves no reference.
-    configs = sorted(cached.glob("snapshots/*/config.json"), key=lambda path: path.lstat().st_mtime)
-    return _read_folder(configs[-1].parent) if configs else None
+    snapshot = repository.cached_snapshot()
+    if snapshot:
+        return _read_folder(snapshot)
+    if repository.revision:
+        return _read_folder(repository.snapshots_folder / repository.revision)
+    # A download at a pinned commit leaves no note of a branch, so take the latest download.
+    configs = sorted(repository.snapshots_folder.glob("*/config.json"), key=lambda path: path.lstat().st_mtime)
+    if not configs:
+        return None
+    return _read_folder(configs[-1].parent)
 
 
 def hub_cache(profile_env: Mapping[str, str | int]) -> Path:
@@ -95,4 +97,6 @@ def _read_folder(folder: Path) -> ModelFiles | None:
         config = read_config(folder / "config.json")
     except (OSError, ValueError):
         return None
-    return ModelFiles(config=config, folder=folder) if isinstance(config, dict) else None
+    if not isinstance(config, dict):
+        return None
+    return ModelFiles(config=config, folder=folder)

@@ -10,11 +10,12 @@ import pytest
 from huggingface_hub import constants
 
 from hub_server import hub  # noqa: F401
-from s1hpc.data.hub import fetch_data
+from s1hpc.data.hub import Repository, fetch_data
 from s1hpc.data.problems import read_problems
 from s1hpc.data.traces import read_traces
 from s1hpc.errors import UserError
 from s1hpc.models.download import model_folder
+from s1hpc.models.identity import TOKENIZER_PATTERNS, tokenizer_files
 from s1hpc.settings.sources import Source
 from s1hpc.store.run import Run
 from support import SMOLLM
@@ -134,13 +135,38 @@ def test_a_pool_in_several_files_is_read_whole_or_not_at_all(hub, tmp_path, monk
     fetch_data(source, None)
     hub.go_offline()
     assert sorted(t.question for shard in (0, 1) for t in read_traces(source, None, shard, 2)) == ["Q0", "Q1", "Q2"]
-    # A cache filled by `datasets` has no listing of the repository to tell that a file is missing.
-    shutil.copytree(tmp_path / "cache", tmp_path / "other", ignore=shutil.ignore_patterns("trees"))
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "other"))
-    assert len(list(read_traces(source, None))) == 3
-    next(tmp_path.glob("other/*/snapshots/*/data/train-00001-*")).unlink()
-    with pytest.raises(UserError, match="no whole set of data files"):
+    next(tmp_path.glob("cache/*/snapshots/*/data/train-00001-*")).unlink()
+    with pytest.raises(UserError, match="not wholly in the cache"):
         list(read_traces(source, None))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert len(list(read_traces(source, None))) == 3
+
+
+def test_a_cache_without_a_listing_is_not_trusted_until_the_hub_has_given_one(hub, tmp_path, monkeypatch):
+    """Such a cache is what `load_dataset` leaves. Nothing in it tells that `b.jsonl` is missing."""
+    commit = hub.push("me/pool", {"a.jsonl": b'{"question": "A"}', "b.jsonl": b'{"question": "B"}'})
+    source = Source(hub="me/pool")
+    fetch_data(source, None)
+    shutil.copytree(tmp_path / "cache", tmp_path / "other", ignore=shutil.ignore_patterns("trees", "b.jsonl"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "other"))
+    hub.go_offline()
+    with pytest.raises(UserError, match="no list of its files in the cache"):
+        list(read_traces(source, None))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert Repository.named("dataset", "me/pool").refresh() == commit
+    hub.go_offline()
+    with pytest.raises(UserError, match="not wholly in the cache"):
+        list(read_traces(source, None))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert [trace.question for trace in read_traces(source, None)] == ["A", "B"]
+
+
+def test_all_that_counts_for_a_models_identity_is_downloaded_except_code(hub):
+    counted = {pattern.replace("*", "x"): pattern.encode() for pattern in TOKENIZER_PATTERNS}
+    hub.push("me/model", counted | {"original/tokenizer.model": b"a copy"})
+    folder = model_folder("me/model", None, weights=False)
+    assert set(tokenizer_files(folder)) == {name for name in counted if not name.endswith(".py")}
+    assert not (folder / "original").exists()
 
 
 @pytest.mark.parametrize(
