@@ -6,6 +6,7 @@ from typing import Any
 
 BATCH_ROWS = 64
 BATCH_BYTES = 16 << 20
+READ_BUFFER_BYTES = 1 << 20
 
 
 class RowGroup(ABC):
@@ -17,10 +18,7 @@ class RowGroup(ABC):
 
     def columns(self) -> dict[str, bool]:
         """Each column's name, and whether it may hold text."""
-        from pyarrow import types
-
-        not_text = (types.is_nested, types.is_binary, types.is_large_binary)
-        return {field.name: not any(test(field.type) for test in not_text) for field in self.schema}
+        return {field.name: _may_hold_text(field.type) for field in self.schema}
 
     def rows(self, names: list[str]) -> Iterator[dict[str, Any]]:
         """The values of these columns. A dotted name is a field of a nested column."""
@@ -32,6 +30,7 @@ class RowGroup(ABC):
 
     def _batch_rows(self, group_bytes: int) -> int:
         """Wide rows are decoded a few at a time."""
+        # fitting = BATCH_BYTES / bytes per row
         fitting = BATCH_BYTES * self.size // max(group_bytes, 1)
         return max(1, min(fitting, BATCH_ROWS))
 
@@ -44,10 +43,14 @@ class ParquetGroup(RowGroup):
         super().__init__(schema, self._metadata.num_rows)
 
     def _batches(self, names: list[str]) -> Iterator[Any]:
-        chunks = map(self._metadata.column, range(self._metadata.num_columns))
-        used = [chunk for chunk in chunks if any(_is_within(chunk.path_in_schema, name) for name in names)]
-        batch_rows = self._batch_rows(sum(chunk.total_uncompressed_size for chunk in used))
-        yield from self._file.iter_batches(batch_rows, [self._index], names, use_threads=False)
+        used_bytes = 0
+        for index in range(self._metadata.num_columns):
+            chunk = self._metadata.column(index)
+            if any(_is_within(chunk.path_in_schema, name) for name in names):
+                used_bytes += chunk.total_uncompressed_size
+        yield from self._file.iter_batches(
+            batch_size=self._batch_rows(used_bytes), row_groups=[self._index], columns=names, use_threads=False
+        )
 
 
 class ArrowGroup(RowGroup):
@@ -56,11 +59,20 @@ class ArrowGroup(RowGroup):
         super().__init__(batch.schema, batch.num_rows)
 
     def _batches(self, names: list[str]) -> Iterator[Any]:
-        used = [at for at, column in enumerate(self.schema.names) if any(_is_within(name, column) for name in names)]
+        used = []
+        for index, column in enumerate(self.schema.names):
+            if any(_is_within(name, column) for name in names):
+                used.append(index)
         batch = self._batch.select(used)
         batch_rows = self._batch_rows(batch.nbytes)
         for start in range(0, self.size, batch_rows):
             yield batch.slice(start, batch_rows)
+
+
+def _may_hold_text(column_type: Any) -> bool:
+    from pyarrow import types
+
+    return not (types.is_nested(column_type) or types.is_binary(column_type) or types.is_large_binary(column_type))
 
 
 def _is_within(path: str, column: str) -> bool:
@@ -70,7 +82,7 @@ def _is_within(path: str, column: str) -> bool:
 def parquet_groups(source: Any) -> Iterator[RowGroup]:
     import pyarrow.parquet
 
-    file = pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+    file = pyarrow.parquet.ParquetFile(source, buffer_size=READ_BUFFER_BYTES, pre_buffer=False)
     schema = file.schema_arrow
     for index in range(file.num_row_groups):
         yield ParquetGroup(file, schema, index)

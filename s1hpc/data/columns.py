@@ -46,9 +46,14 @@ RESPONSE_BESIDE = {
 """A row with several teachers' traces must not pair one's thinking with another's answer."""
 CHOICE_KEYS = ("label", "correct", "correctoption", "answerindex")
 """Where a row with choices has no other answer. In any other row, `correct` would be a grade."""
-HEADINGS = {plain(name) for names in SPELLINGS.values() for name in names.split()}
+HEADINGS = {plain(name) for name in " ".join(SPELLINGS.values()).split()}
 ROWS_TO_FIND_A_COLUMN = 1000
 KEPT_LAYOUTS = 256
+EXACT_FLOATS = 2**53
+"""From here on a float cannot hold every whole number."""
+
+ColumnMap = tuple[tuple[str, str], ...]
+"""A source's `columns` as pairs of field and column, which can be a cache's key."""
 
 
 class MappedRecord:
@@ -63,12 +68,16 @@ class MappedRecord:
 
     def value(self, field: str) -> Any:
         column = self.found.get(field)
-        return None if column is None else _look_up(self.record.fields, column)
+        if column is None:
+            return None
+        return _look_up(self.record.fields, column)
 
     def text(self, field: str) -> str:
         value = self.value(field)
-        if value is None or isinstance(value, str):
-            return value if value and not value.isspace() else ""
+        if value is None:
+            return ""
+        if isinstance(value, str):
+            return "" if value.isspace() else value
         if field == "solution" and isinstance(value, list):  # OlympiadBench gives several
             return "\n\n".join(self.as_text(part, field) for part in value)
         return self.as_text(value, field)
@@ -78,8 +87,13 @@ class MappedRecord:
         value = self.value(field)
         if isinstance(value, str) and ".0" not in value:
             return value.strip()
-        parts = [part for part in (value if isinstance(value, list) else [value]) if not is_blank(part)]
-        return "; ".join(re.sub(r"^([0-9]+)\.0$", r"\1", str(part).strip()) for part in parts)
+        if not isinstance(value, list):
+            value = [value]
+        labels = []
+        for part in value:
+            if not is_blank(part):
+                labels.append(re.sub(r"^([0-9]+)\.0$", r"\1", str(part).strip()))  # 7.0 is 7
+        return "; ".join(labels)
 
     def as_text(self, value: object, field: str) -> str:
         while isinstance(value, list) and len(value) == 1:
@@ -88,10 +102,14 @@ class MappedRecord:
             return ""
         if isinstance(value, str | int):
             return str(value)
-        if isinstance(value, Decimal) or (isinstance(value, float) and abs(value) < 2**53):
+        if isinstance(value, Decimal) or (isinstance(value, float) and abs(value) < EXACT_FLOATS):
             return bare(f"{Decimal(str(value)):f}")
-        held = f"{len(value)} values" if isinstance(value, list) else f"{value!r:.40}"
-        held += ", which has lost its last digits" * (isinstance(value, float) and math.isfinite(value))
+        if isinstance(value, list):
+            held = f"{len(value)} values"
+        elif isinstance(value, float) and math.isfinite(value):
+            held = f"{value!r:.40}, which has lost its last digits"
+        else:
+            held = f"{value!r:.40}"
         raise self.error(
             f"column {self.found.get(field, field)!r} holds {held}; save one text there, or name another column "
             f"with `columns: {{{field}: ...}}`"
@@ -100,7 +118,9 @@ class MappedRecord:
     def structure(self, field: str) -> Any:
         """A list or mapping, which a CSV cell holds as JSON or as Python prints it."""
         value = self.value(field)
-        return unquoted(value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return unquoted(value)
+        return value
 
 
 def unquoted(text: str) -> Any:
@@ -120,82 +140,132 @@ def bare(answer: str) -> str:
     answer = answer.strip()
     if answer[:1] not in "[-0123456789":
         return answer
-    if listed := re.fullmatch(r"""\[(['"])([^'"\\]*)\1\]""", answer):
+    listed = re.fullmatch(r"""\[(['"])([^'"\\]*)\1\]""", answer)
+    if listed:
         answer = listed[2]
     if re.fullmatch(r"-?[0-9]\.[0-9]+[eE](\+0[0-9]|-[0-9]{2})", answer):
         answer = f"{Decimal(answer).normalize():f}"
     whole = re.fullmatch(r"(-?)([0-9]+)(?:\.0+)?", answer)
-    return whole[1] + (whole[2].lstrip("0") or "0") if whole else answer
+    if not whole:
+        return answer
+    sign, digits = whole.groups()
+    return sign + (digits.lstrip("0") or "0")
 
 
 def map_records(
     source: Source, records: Iterable[Record], read_all: Callable[[], Iterable[Record]]
 ) -> Iterator[MappedRecord]:
     """Find each record's fields. A row may lack a column, but the source, which `read_all` reads anew, may not."""
-    if unknown := [field for field in source.columns if field not in SPELLINGS]:
-        raise UserError(f"`columns` has no field {unknown[0]}; the fields are {', '.join(SPELLINGS)}")
-    mapped = tuple(source.columns.items())
-    unseen = {"question", *source.columns}
+    for field in source.columns:
+        if field not in SPELLINGS:
+            raise UserError(f"`columns` has no field {field}; the fields are {', '.join(SPELLINGS)}")
+    column_map = tuple(source.columns.items())
+    is_first = True
     for record in records:
-        row = map_record(record, mapped)
-        if unseen and (unseen := unseen - _present(row)):
-            for other in islice(read_all(), ROWS_TO_FIND_A_COLUMN):
-                if not (unseen := unseen - _present(map_record(other, mapped))):
-                    break
-            else:
-                field = min(unseen)
-                wanted = f"column {source.columns[field]!r}" if field in source.columns else "question column"
-                names = ", ".join(map(repr, record.fields))
-                raise row.error(f"no {wanted} among {names:.300}; give this file its own `columns: {{{field}: ...}}`")
+        row = map_record(record, column_map)
+        if is_first:
+            _require_columns(source, row, read_all)
+            is_first = False
         yield row
 
 
-def _present(row: MappedRecord) -> set[str]:
-    return {*row.found, *(["question"] if "messages" in row.found else [])}
+def _require_columns(source: Source, first: MappedRecord, read_all: Callable[[], Iterable[Record]]) -> None:
+    """The question and each mapped column must be in this row, or else in one of the source's first rows."""
+    unseen = {"question", *source.columns} - _fields_present(first)
+    if not unseen:
+        return
+    column_map = tuple(source.columns.items())
+    for record in islice(read_all(), ROWS_TO_FIND_A_COLUMN):
+        unseen -= _fields_present(map_record(record, column_map))
+        if not unseen:
+            return
+    field = min(unseen)
+    wanted = f"column {source.columns[field]!r}" if field in source.columns else "question column"
+    names = ", ".join(map(repr, first.record.fields))
+    raise first.error(f"no {wanted} among {names:.300}; give this file its own `columns: {{{field}: ...}}`")
 
 
-def map_record(record: Record, mapped: tuple[tuple[str, str], ...]) -> MappedRecord:
+def _fields_present(row: MappedRecord) -> set[str]:
+    fields = set(row.found)
+    if "messages" in fields:
+        fields.add("question")
+    return fields
+
+
+def map_record(record: Record, column_map: ColumnMap) -> MappedRecord:
     try:
-        row = MappedRecord(record, layout(tuple(record.fields), mapped))
+        row = MappedRecord(record, layout(tuple(record.fields), column_map))
     except ValueError as error:
         raise UserError(f"{record.where}: {error}") from error
-    # GSM8K keeps its worked solution in `answer`, so that is what a map for several files means by `solution`.
-    missing = [field for field, name in mapped if field not in row.found and plain(name) == "solution"]
-    if missing and split_worked(row.text("answer"))[1]:
-        row.found = row.found | dict.fromkeys(missing, row.found["answer"])
-    if "choices" in row.found and "answer" not in dict(mapped) and is_blank(row.value("answer")):
-        keys = [name for name, value in record.fields.items() if plain(name) in CHOICE_KEYS and not is_blank(value)]
-        row.found = row.found | ({"answer": keys[0]} if keys and not is_blank(row.value("choices")) else {})
+    # Rows with the same columns share one `found`, so it is replaced below, and never changed.
+    for field, column in column_map:
+        # GSM8K keeps its worked solution in `answer`, so that is what a map for several files means by `solution`.
+        if field not in row.found and plain(column) == "solution" and split_worked(row.text("answer")).number:
+            row.found = row.found | {field: row.found["answer"]}
+    if "choices" in row.found and "answer" not in dict(column_map) and is_blank(row.value("answer")):
+        key_column = _choice_key_column(record)
+        if key_column and not is_blank(row.value("choices")):
+            row.found = row.found | {"answer": key_column}
     return row
 
 
-@lru_cache(maxsize=KEPT_LAYOUTS)
-def layout(columns: tuple[str, ...], column_map: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    """The column of each field: first those that the map names, then those with a usual name."""
-    mapped, alike = dict(column_map), defaultdict(list)
-    for name in columns:
-        alike[plain(name)].append(name)
-
-    def column(name: str) -> str | None:
-        if (name in mapped.values() and name in columns) or ("." in name and name.partition(".")[0] in columns):
+def _choice_key_column(record: Record) -> str | None:
+    for name, value in record.fields.items():
+        if plain(name) in CHOICE_KEYS and not is_blank(value):
             return name
-        spelled = alike[plain(name)]
-        if len(spelled) > 1:
-            raise ValueError(f"the columns {spelled[0]!r} and {spelled[1]!r} are spelled alike; pick one in `columns`")
-        return spelled[0] if spelled else None
+    return None
 
-    found = {field: there for field, name in mapped.items() if (there := column(name))}
-    for field, names in SPELLINGS.items():
-        if field in mapped or (field == "response" and "answer" in mapped and "thinking" in found):
+
+@lru_cache(maxsize=KEPT_LAYOUTS)
+def layout(columns: tuple[str, ...], column_map: ColumnMap) -> dict[str, str]:
+    """The column of each field: first those that the map names, then those with a usual name."""
+    mapped = dict(column_map)
+    by_plain_name = defaultdict(list)
+    for name in columns:
+        by_plain_name[plain(name)].append(name)
+
+    def find_column(name: str) -> str | None:
+        is_named_exactly = name in mapped.values() and name in columns
+        is_nested = "." in name and name.partition(".")[0] in columns
+        if is_named_exactly or is_nested:
+            return name
+        alike = by_plain_name[plain(name)]
+        if len(alike) > 1:
+            raise ValueError(f"the columns {alike[0]!r} and {alike[1]!r} are spelled alike; pick one in `columns`")
+        return alike[0] if alike else None
+
+    found = {}
+    for field, name in mapped.items():
+        column = find_column(name)
+        if column:
+            found[field] = column
+    for field in SPELLINGS:
+        if field in mapped:
             continue
-        spellings = names.split()
-        if field == "response" and (beside := RESPONSE_BESIDE.get(plain(found.get("thinking", "")))):
-            spellings = [beside]
-        # A reference that is also mapped to the thinking is still the reference.
-        taken = {name for other, name in found.items() if other != "thinking" or field not in ("answer", "solution")}
-        if there := next((name for name in map(column, spellings) if name and name not in taken), None):
-            found[field] = there
+        taken = _taken_columns(found, field)
+        for name in _usual_names(field, found, mapped):
+            column = find_column(name)
+            if column and column not in taken:
+                found[field] = column
+                break
     return found
+
+
+def _usual_names(field: str, found: dict[str, str], mapped: dict[str, str]) -> list[str]:
+    if field == "response" and "thinking" in found:
+        if "answer" in mapped:
+            return []  # The map has said what follows the thinking.
+        teachers_response = RESPONSE_BESIDE.get(plain(found["thinking"]))
+        if teachers_response:
+            return [teachers_response]
+    return SPELLINGS[field].split()
+
+
+def _taken_columns(found: dict[str, str], field: str) -> set[str]:
+    """Those that other fields hold. But a reference that is also mapped to the thinking is still the reference."""
+    if field in ("answer", "solution"):
+        return {column for other, column in found.items() if other != "thinking"}
+    return set(found.values())
 
 
 def _look_up(fields: dict[str, Any], column: str) -> Any:
@@ -203,5 +273,7 @@ def _look_up(fields: dict[str, Any], column: str) -> Any:
         return fields[column]
     value: Any = fields
     for name in column.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(name)
     return value

@@ -11,7 +11,10 @@ from functools import lru_cache
 
 RUN_WORDS = 8
 # A test question is indexed by STRIDE neighbouring windows, so a row need only look up every STRIDE-th of its own.
-WINDOW, STRIDE = 12, 6
+WINDOW = 12
+STRIDE = 6
+LOOK_BACK = 32
+"""Characters before a match that tell whether it continues an expression."""
 
 _LAYOUT = re.compile(
     r"\\(?:(?:left|right)(?!arrow)|(?:display|text)style|q?quad|bigg?[lr](?![a-z])|\s*[\\,;:!()[\]])",
@@ -41,34 +44,45 @@ _PROSE_AFTER = re.compile(r"[ \t]*[a-z\d\\]")
 
 def normal_form(question: str) -> str:
     """Equal for questions that differ only in case, spacing, LaTeX spelling or closing punctuation."""
-    return _squeezed(_DIGIT_GAP.sub(lambda match: match[1] + "\0", _respelled(question))).rstrip(".?")
+    # The gap in `1 2` is kept as a mark, or it would equal `12` once the spaces are gone.
+    marked = _DIGIT_GAP.sub(lambda match: match[1] + "\0", _respelled(question))
+    return _squeezed(marked).rstrip(".?")
 
 
 @lru_cache(maxsize=1)  # Curation asks for a question's matches, and then for its normal form.
 def _respelled(text: str) -> str:
-    text = _LAYOUT.sub(" ", _SPELLING.sub(lambda match: _SPELLINGS[match[0].lower()], text))
+    """With one spelling for each symbol, and without the LaTeX that only lays it out."""
+    text = _SPELLING.sub(lambda match: _SPELLINGS[match[0].lower()], text)
+    text = _LAYOUT.sub(" ", text)
     text = text.replace("$", " ").replace("~", " ")
     return _NEEDLESS_BRACES.sub(lambda match: match[1], text)
 
 
 def _squeezed(text: str) -> str:
+    """In lower case, without spaces and backslashes."""
     return "".join(text.lower().replace("\\", "").split())
 
 
 def _word_runs(question: str) -> Iterator[tuple[str, ...]]:
+    """Every RUN_WORDS words in a row."""
     words = question.lower().split()
-    return zip(*(words[start:] for start in range(RUN_WORDS)), strict=False)
+    shifted = [words[start:] for start in range(RUN_WORDS)]
+    return zip(*shifted, strict=False)
 
 
 def _stands_alone(inner: str, outer: str) -> bool:
     """Whether `inner` occurs in `outer` other than as part of a longer expression or phrase."""
     if len(_WORD.findall(inner)) >= RUN_WORDS:
         return True
-    opens_with_word, ends_with_word = _WORD.match(inner), re.search(r"(?<!\S)[a-zA-Z]{2,}\Z", inner)
-    for match in re.finditer(r"[\s\\]*".join(map(re.escape, _squeezed(inner))), outer, re.IGNORECASE):
-        before, after = outer[max(0, match.start() - 32) : match.start()], outer[match.end() :]
+    opens_with_word = _WORD.match(inner)
+    ends_with_word = re.search(r"(?<!\S)[a-zA-Z]{2,}\Z", inner)
+    continuation = _PROSE_AFTER if ends_with_word else _MATH_AFTER
+    however_spaced = r"[\s\\]*".join(map(re.escape, _squeezed(inner)))
+    for match in re.finditer(however_spaced, outer, re.IGNORECASE):
+        before = outer[max(0, match.start() - LOOK_BACK) : match.start()]
+        after = outer[match.end() :]
         joined_before = before[-1:].isalpha() if opens_with_word else _MATH_BEFORE.search(before)
-        if not joined_before and not (_PROSE_AFTER if ends_with_word else _MATH_AFTER).match(after):
+        if not joined_before and not continuation.match(after):
             return True
     return False
 
@@ -85,20 +99,27 @@ class Index:
         for index, (question, squeezed) in enumerate(zip(questions, self._squeezed, strict=True)):
             for run in _word_runs(question):
                 self._runs[run].add(index)
-            spare = len(squeezed) - (WINDOW + STRIDE - 1)
-            if spare >= 0:
-                for start in range(spare // 2, spare // 2 + STRIDE):  # Openings and endings are stock phrases.
+            windows_span = WINDOW + STRIDE - 1
+            if len(squeezed) >= windows_span:
+                first = (len(squeezed) - windows_span) // 2  # The middle, as openings and endings are stock phrases.
+                for start in range(first, first + STRIDE):
                     self._windows[squeezed[start : start + WINDOW]].add(index)
             elif squeezed:
                 self._too_short_to_index.add(index)
 
     def matches(self, question: str) -> set[int]:
         """The indices of the test questions that `question` leaks."""
-        found = {index for run in self._runs.keys() & _word_runs(question) for index in self._runs[run]}
+        leaked: set[int] = set()
+        for run in self._runs.keys() & _word_runs(question):
+            leaked |= self._runs[run]
+
         text = _respelled(question)
         squeezed = _squeezed(text)
-        windows = self._windows.keys() & [squeezed[start : start + WINDOW] for start in range(0, len(squeezed), STRIDE)]
-        suspects = self._too_short_to_index.union(*(self._windows[window] for window in windows)) - found
-        return found | {
-            index for index in suspects if self._squeezed[index] in squeezed and _stands_alone(self._texts[index], text)
-        }
+        windows = [squeezed[start : start + WINDOW] for start in range(0, len(squeezed), STRIDE)]
+        suspects = set(self._too_short_to_index)
+        for window in self._windows.keys() & windows:
+            suspects |= self._windows[window]
+        for index in suspects - leaked:
+            if self._squeezed[index] in squeezed and _stands_alone(self._texts[index], text):
+                leaked.add(index)
+        return leaked

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path, PurePath
 from typing import IO, Any, cast
 
@@ -31,6 +31,9 @@ MAX_ROW_BYTES = 32 << 20
 MAX_JSON_BYTES = 1 << 30
 """A JSON array is the one format that is read whole."""
 MAX_TITLE_LINES = 30
+BLOCK_BYTES = 1 << 20
+DELIMITERS = {"CSV": ",;\t|", "TSV": "\t,;|"}
+"""Those that a table may have, likeliest first."""
 ROW_LISTS = ("data", "rows", "records", "items", "examples", "problems", "questions")
 NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json")
 
@@ -38,7 +41,7 @@ ChooseColumns = Callable[[Mapping[str, bool]], Collection[str]]
 """From a file's columns, each with whether it may hold text, to the names of those to decode."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Origin:
     """A file from some byte on. The lines before that byte are counted only if a message needs them."""
 
@@ -48,13 +51,19 @@ class Origin:
     delimiter: str = ""
 
     @cached_property
-    def _skipped(self) -> int:
-        blocks = (min(1 << 20, self.start - done) for done in range(0, self.start, 1 << 20))
+    def _lines_before(self) -> int:
+        lines = 0
         with self.path.open("rb") as file:
-            return sum(file.read(size).count(b"\n") for size in blocks)
+            for position in range(0, self.start, BLOCK_BYTES):
+                block = file.read(min(BLOCK_BYTES, self.start - position))
+                lines += block.count(b"\n")
+        return lines
 
     def at(self, number: int) -> str:
-        return f"{self.path}, {self.unit} {number + (self._skipped if self.start else 0)}"
+        """For a message: the place of the line or row with this number, counted from `start`."""
+        if self.start:
+            number += self._lines_before
+        return f"{self.path}, {self.unit} {number}"
 
 
 @dataclass(slots=True)
@@ -110,8 +119,10 @@ def read_file(
     """
     try:
         match format_of(path):
+            case "JSONL" | "JSON" if _is_json_lines(path):
+                yield from _json_lines(path, shard, shards)
             case "JSONL" | "JSON":
-                yield from (_json_lines if _is_json_lines(path) else _json_document)(path, shard, shards)
+                yield from _json_document(path, shard, shards)
             case "CSV" | "TSV":
                 yield from islice(_table(path, headings), shard, None, shards)
             case "Parquet" | "Arrow":
@@ -119,22 +130,30 @@ def read_file(
             case _:
                 raise UserError(f"{path}: unknown format; save it as one of {', '.join(SUFFIXES)}, gzipped or not")
     except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}; check the file") from error
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"cannot read {path}: {cause}; check the file") from error
 
 
-def _gzipped(path: Path) -> bool:
+def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
 def _open(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if _gzipped(path) else path.open("rb", buffering=1 << 20)
+    if is_gzipped(path):
+        return cast(IO[bytes], gzip.open(path))
+    return path.open("rb", buffering=BLOCK_BYTES)
 
 
 def _lines(file: IO[bytes], origin: Origin, stop: float = math.inf) -> Iterator[tuple[int, bytes]]:
     """The numbered lines that start before byte `stop`."""
-    number, position = 0, origin.start
-    while position < stop and (line := file.readline(MAX_ROW_BYTES + 1)):
-        number, position = number + 1, position + len(line)
+    number = 0
+    position = origin.start
+    while position < stop:
+        line = file.readline(MAX_ROW_BYTES + 1)
+        if not line:
+            return
+        number += 1
+        position += len(line)
         if len(line) > MAX_ROW_BYTES:
             raise UserError(f"{origin.at(number)}: a row may hold {MAX_ROW_BYTES >> 20} MB; write one row a line")
         yield number, line
@@ -153,10 +172,11 @@ def _parse(text: bytes, origin: Origin, number: int) -> Any:
         return from_json(text.removeprefix(BOM_UTF8), cache_strings="keys")
     except ValueError as error:
         for offset, line in enumerate(text.split(b"\n")):
-            _decoded(line, origin, number + offset)
+            _decoded(line, origin, number + offset)  # A wrong encoding is the likelier cause, and raises its own error.
         cause, _, place = str(error).rpartition(" at line ")
-        row, _, column = place.partition(" column ")
-        number += min(int(row) - 1, text.rstrip().count(b"\n"))
+        line_in_text, _, column = place.partition(" column ")
+        last_offset = text.rstrip().count(b"\n")
+        number += min(int(line_in_text) - 1, last_offset)
         cause = cause.replace("recursion limit exceeded", "nested more than 200 deep")
         raise UserError(f"{origin.at(number)}: not valid JSON: {cause} at column {column}") from error
 
@@ -170,25 +190,38 @@ def _record(value: object, origin: Origin, number: int) -> Record:
 def _is_json_lines(path: Path) -> bool:
     """The content decides, because `datasets` and pandas write lines to files named `.json`."""
     with _open(path) as file:
-        lines = (line.removeprefix(BOM_UTF8).strip() for line in iter(lambda: file.readline(MAX_ROW_BYTES), b""))
-        first, second, *_ = *islice(filter(None, lines), 2), b"", b""
+        first = _next_filled_line(file)
+        second = _next_filled_line(file)
     if first.startswith(b"[") or first == b"{":
         return False
-    return not first or format_of(path) == "JSONL" or (first.endswith(b"}") and second.startswith(b"{"))
+    if not first or format_of(path) == "JSONL":
+        return True
+    return first.endswith(b"}") and second.startswith(b"{")
+
+
+def _next_filled_line(file: IO[bytes]) -> bytes:
+    """Stripped. It is empty only at the end of the file."""
+    while line := file.readline(MAX_ROW_BYTES):
+        content = line.removeprefix(BOM_UTF8).strip()
+        if content:
+            return content
+    return b""
 
 
 def _json_lines(path: Path, shard: int, shards: int) -> Iterator[Record]:
     """A shard has the lines that start in its range of bytes; in a gzipped file, every n-th line."""
     with _open(path) as file:
-        if _gzipped(path):
-            origin = Origin(path)
+        if is_gzipped(path):
+            origin = Origin(path=path)
             lines: Iterator[tuple[int, bytes]] = islice(_lines(file, origin), shard, None, shards)
         else:
-            start, stop = (path.stat().st_size * edge // shards for edge in (shard, shard + 1))
-            if start:
+            size = path.stat().st_size
+            start = size * shard // shards
+            stop = size * (shard + 1) // shards
+            if start:  # Pass over the rest of a line that starts in the shard before.
                 file.seek(start - 1)
                 file.readline(MAX_ROW_BYTES + 1)
-            origin = Origin(path, start=file.tell())
+            origin = Origin(path=path, start=file.tell())
             lines = _lines(file, origin, stop)
         for number, line in lines:
             if line.removeprefix(BOM_UTF8).lstrip():
@@ -196,91 +229,130 @@ def _json_lines(path: Path, shard: int, shards: int) -> Iterator[Record]:
 
 
 def _json_document(path: Path, shard: int, shards: int) -> Iterator[Record]:
+    too_large = UserError(f"{path}: a JSON array may hold {MAX_JSON_BYTES >> 20} MB; save it as JSONL or Parquet")
+    if not is_gzipped(path) and path.stat().st_size > MAX_JSON_BYTES:
+        raise too_large
     with _open(path) as file:
-        text = file.read(MAX_JSON_BYTES + 1) if _gzipped(path) or path.stat().st_size <= MAX_JSON_BYTES else None
-    if text is None or len(text) > MAX_JSON_BYTES:
-        raise UserError(f"{path}: a JSON array may hold {MAX_JSON_BYTES >> 20} MB; save it as JSONL or Parquet")
-    origin = Origin(path, "row")
-    for number, row in islice(enumerate(_rows_in(_parse(text, Origin(path), 1)), 1), shard, None, shards):
-        yield _record(row, origin, number)
+        text = file.read(MAX_JSON_BYTES + 1)
+    if len(text) > MAX_JSON_BYTES:
+        raise too_large
+    rows = _rows_in(_parse(text, Origin(path=path), 1))
+    origin = Origin(path=path, unit="row")
+    for index in range(shard, len(rows), shards):
+        yield _record(rows[index], origin, index + 1)
 
 
 def _rows_in(document: Any) -> list[Any]:
     """An array's rows, also where it is wrapped as `{"data": [...]}` or laid out by column, as pandas does."""
+    if isinstance(document, list):
+        return document
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
+        return [document]
     lists = [value for key, value in document.items() if plain(key) in ROW_LISTS and isinstance(value, list)]
     if len(lists) == 1:
         return lists[0]
-    if all(isinstance(column, dict) and all(map(str.isdigit, column)) for column in document.values()):
-        keys = dict.fromkeys(key for column in document.values() for key in column)
-        return [{name: column.get(key) for name, column in document.items()} for key in keys]
+    if all(map(_is_pandas_column, document.values())):
+        rows = []
+        for index in dict.fromkeys(chain.from_iterable(document.values())):
+            rows.append({name: column.get(index) for name, column in document.items()})
+        return rows
     return [document]
+
+
+def _is_pandas_column(value: object) -> bool:
+    """As in `{"0": "red", "1": "blue"}`."""
+    return isinstance(value, dict) and all(map(str.isdigit, value))
 
 
 def _table(path: Path, headings: Collection[str]) -> Iterator[Record]:
     csv.field_size_limit(MAX_ROW_BYTES)
-    origin = Origin(path)
+    origin = Origin(path=path)
     with _open(path) as file:
-        pieces = (piece for _, line in _lines(file, origin) for piece in line.splitlines())
-        lines = (_decoded(piece, origin, number) + "\n" for number, piece in enumerate(pieces, 1))
+        lines = _text_lines(file, origin)
         top = list(islice(lines, MAX_TITLE_LINES))
         if not top:
             return
-        titles, delimiter = _find_header(top, headings, "\t,;|" if format_of(path) == "TSV" else ",;\t|")
+        title_lines, delimiter = _find_header(top, headings, DELIMITERS[str(format_of(path))])
         origin.delimiter = delimiter
-        padded = f"{delimiter} " in top[titles]
-        reader = csv.reader(chain(top[titles:], lines), delimiter=delimiter, skipinitialspace=padded, strict=True)
-        number = titles + 1
+        padded = f"{delimiter} " in top[title_lines]
+        table_lines = chain(top[title_lines:], lines)
+        reader = csv.reader(table_lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
+
+        number = title_lines + 1  # The line at which the row being read starts. A quoted cell may span several.
         try:
-            header = [name.strip() for name in next(reader)]
-            if twice := [name for name, count in Counter(header).items() if name and count > 1]:
-                raise csv.Error(f"two columns are named {twice[0]!r}; rename one")
+            header = _header(next(reader))
             width = max((index + 1 for index, name in enumerate(header) if name), default=0)
-            number = titles + reader.line_num + 1
+            number = title_lines + reader.line_num + 1
             for cells in reader:
                 stripped = [cell.strip() for cell in cells]
                 if any(stripped) and stripped != header:
                     if len(cells) < width or any(stripped[width:]):
                         raise csv.Error(f"{len(cells)} cells under {width} headings; quote any that hold {delimiter!r}")
-                    named = zip(header, stripped if padded else cells, strict=False)
-                    yield Record({name: cell for name, cell in named if name}, origin, number)
-                number = titles + reader.line_num + 1
+                    fields = dict(zip(header, stripped if padded else cells, strict=False))
+                    fields.pop("", None)  # The columns without a heading.
+                    yield Record(fields, origin, number)
+                number = title_lines + reader.line_num + 1
         except csv.Error as error:
             cause = str(error).replace("unexpected end of data", "a quote opens and never closes")
             raise UserError(f"{origin.at(number)}: not a valid table: {cause}") from error
 
 
+def _text_lines(file: IO[bytes], origin: Origin) -> Iterator[str]:
+    """Each ends in a line feed, whether the file has that, CRLF or a lone carriage return."""
+    number = 0
+    for _, up_to_line_feed in _lines(file, origin):
+        for line in up_to_line_feed.splitlines():
+            number += 1
+            yield _decoded(line, origin, number) + "\n"
+
+
+def _header(cells: list[str]) -> list[str]:
+    header = [name.strip() for name in cells]
+    for name, count in Counter(header).items():
+        if name and count > 1:
+            raise csv.Error(f"two columns are named {name!r}; rename one")
+    return header
+
+
 def _find_header(lines: list[str], headings: Collection[str], delimiters: str) -> tuple[int, str]:
-    """The first line and delimiter that give two known headings, or else one, or else several cells."""
+    """The index of the first line, and the delimiter, that give two known headings, or else one, or several cells."""
 
     def merit(candidate: tuple[int, str]) -> tuple[int, bool]:
-        cells = [plain(cell) for cell in lines[candidate[0]].split(candidate[1])]
-        known = len({cell for cell in cells if cell in headings})
-        return min(known, 2), sum(map(bool, cells)) > 1
+        index, delimiter = candidate
+        cells = [plain(cell) for cell in lines[index].split(delimiter)]
+        known = set(cells).intersection(headings)
+        filled = [cell for cell in cells if cell]
+        return min(len(known), 2), len(filled) > 1
 
-    return max(((index, delimiter) for index in range(len(lines)) for delimiter in delimiters), key=merit)
+    return max(product(range(len(lines)), delimiters), key=merit)
 
 
 def _columnar(path: Path, shard: int, shards: int, choose: ChooseColumns | None) -> Iterator[Record]:
     """A shard has every n-th row group of a Parquet file, or every n-th batch of an Arrow file."""
     import pyarrow
 
-    origin = Origin(path, "row")
+    origin = Origin(path=path, unit="row")
+    read_groups = parquet_groups if format_of(path) == "Parquet" else arrow_groups
     try:
-        with _open(path) if _gzipped(path) else pyarrow.OSFile(str(path)) as file:
-            if format_of(path) == "Parquet":
-                groups: Iterator[RowGroup] = parquet_groups(file)
-            else:
-                groups = arrow_groups(file if _gzipped(path) else pyarrow.memory_map(str(path)))
+        with _open_for_pyarrow(path) as file:
             first_number = 1
-            for index, group in enumerate(groups):
+            for index, group in enumerate(read_groups(file)):
                 if index % shards == shard:
                     for number, row in enumerate(_rows_of_group(group, choose), first_number):
                         yield Record(row, origin, number)
                 first_number += group.size
     except (pyarrow.ArrowException, UnicodeDecodeError) as error:
         raise UserError(f"{path}: not valid {format_of(path)}: {' '.join(str(error).split())}") from error
+
+
+def _open_for_pyarrow(path: Path) -> Any:
+    import pyarrow
+
+    if is_gzipped(path):
+        return _open(path)
+    if format_of(path) == "Arrow":
+        return pyarrow.memory_map(str(path))  # So that the columns which are not chosen are never read.
+    return pyarrow.OSFile(str(path))
 
 
 def _rows_of_group(group: RowGroup, choose: ChooseColumns | None) -> Iterator[dict[str, Any]]:
@@ -292,7 +364,7 @@ def _rows_of_group(group: RowGroup, choose: ChooseColumns | None) -> Iterator[di
     unread = dict.fromkeys(columns)
     whole_rows = enumerate(group.rows(list(columns)))
     for position, row in enumerate(group.rows(chosen)):
-        if all(map(is_blank, row.values())):
+        if is_empty(row):
             # Only the other columns can tell an empty row, which is skipped, from a faulty one, which is not.
             yield next(whole for at, whole in whole_rows if at == position)
         else:

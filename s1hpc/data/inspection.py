@@ -7,18 +7,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 from s1hpc.data.columns import SPELLINGS, MappedRecord, bare
-from s1hpc.data.formats import format_of, plain
+from s1hpc.data.formats import format_of, is_gzipped, plain
 from s1hpc.data.markup import split_thinking
 from s1hpc.data.problems import read_problems
-from s1hpc.data.questions import question_of
+from s1hpc.data.questions import Question, question_of
 from s1hpc.data.records import columns_in_use, read_records, read_rows, source_files
 from s1hpc.data.responses import read_responses
 from s1hpc.data.rows import Problem, Trace
 from s1hpc.data.traces import read_traces, reply_of, trace_of
-from s1hpc.settings.sources import FIELDS, Source
+from s1hpc.settings.sources import Source
+
+PROBLEM_FIELDS = ("question", "context", "choices", "answer", "id")
+TRACE_FIELDS = ("question", "context", "choices", "thinking", "answer", "solution", "source", "domain")
+"""Those that are explained, in this order."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inspection:
     kind: Literal["pool", "benchmark", "file to grade"]
     format: str
@@ -28,26 +32,46 @@ class Inspection:
 
 
 def inspect(source: Source) -> Inspection:
-    """Read it as a pool if it has traces, no answers or a solution without a final answer; else as a benchmark."""
-    if source.path and format_of(Path(source.path)) and not source.columns and _is_to_grade(source):
-        path, how = Path(source.path), {"answer": "column 'gold'", "response": "column 'response'"}
-        cases = ({"question": "", "answer": r.gold, "response": r.text, "type": r.type} for r in read_responses(path))
-        return Inspection("file to grade", str(format_of(path)), how, cases)
-    read = partial(read_rows, source, None, "test", traces=True)
-    answered = any(row.found.keys() & {"answer", "solution"} for row in read())
-    if pooled := not answered or any(_only_fits_a_pool(row, source) for row in read()):
-        rows = map(_fields, read_traces(source, None))
-    else:
-        rows = map(_fields, read_problems(source, None))
-    split = "train" if pooled else "test"
-    files = [] if source.generated else source_files(source, None, split)
-    formats = sorted({f"{format_of(path)}{', gzip' * (path.suffix.lower() == '.gz')}" for path in files})
+    if _is_to_grade(source):
+        path = Path(str(source.path))
+        columns = {"answer": "column 'gold'", "response": "column 'response'"}
+        return Inspection(kind="file to grade", format=str(format_of(path)), columns=columns, rows=_to_grade(path))
+    if _is_pool(source):
+        first_row = next(read_rows(source, None, "train", traces=True))
+        return Inspection(
+            kind="pool",
+            format=_describe_format(source, "train"),
+            columns=_explain_trace(first_row, source),
+            rows=map(_fields, read_traces(source, None)),
+        )
+    problems = read_problems(source, None)
+    first_row = next(read_rows(source, None, "test", traces=False))
     return Inspection(
-        kind="pool" if pooled else "benchmark",
-        format=(" and ".join(formats) or "generated") + (f" ({len(files)} files)" if len(files) > 1 else ""),
-        columns=_explain(next(read_rows(source, None, split, traces=pooled)), source, pooled),
-        rows=rows,
+        kind="benchmark",
+        format=_describe_format(source, "test"),
+        columns=_explain_problem(first_row, source),
+        rows=map(_fields, problems),
     )
+
+
+def _describe_format(source: Source, usual_split: str) -> str:
+    """As in `JSONL, gzip and Parquet (3 files)`."""
+    if source.generated:
+        return "generated"
+    files = source_files(source, None, usual_split)
+    formats = set()
+    for path in files:
+        packing = ", gzip" if is_gzipped(path) else ""
+        formats.add(f"{format_of(path)}{packing}")
+    description = " and ".join(sorted(formats))
+    if len(files) > 1:
+        description += f" ({len(files)} files)"
+    return description
+
+
+def _to_grade(path: Path) -> Iterator[dict[str, Any]]:
+    for response in read_responses(path):
+        yield {"question": "", "answer": response.gold, "response": response.text, "type": response.type}
 
 
 def _fields(row: Trace | Problem) -> dict[str, Any]:
@@ -56,41 +80,83 @@ def _fields(row: Trace | Problem) -> dict[str, Any]:
 
 def _is_to_grade(source: Source) -> bool:
     """Whether it has what `s1hpc grade` needs, and no question."""
+    if not source.path or not format_of(Path(source.path)) or source.columns:
+        return False
     first = next(read_records(source, None, choose=partial(columns_in_use, source, traces=False)))
     names = set(map(plain, first.fields))
     return {"gold", "response"} <= names and names.isdisjoint(map(plain, SPELLINGS["question"].split()))
 
 
-def _only_fits_a_pool(row: MappedRecord, source: Source) -> bool:
-    if row.found.keys() & {"thinking", "response"}:
+def _is_pool(source: Source) -> bool:
+    """Whether it has no answers, or any row that a benchmark cannot have."""
+    read = partial(read_rows, source, None, "test", traces=True)
+    if not any("answer" in row.found or "solution" in row.found for row in read()):
+        return True
+    return any(map(_only_fits_a_pool, read()))
+
+
+def _only_fits_a_pool(row: MappedRecord) -> bool:
+    """Whether it has a trace, or a solution without a final answer, as a proof is."""
+    if "thinking" in row.found or "response" in row.found:
         return True
     answer = row.text("answer")
-    proof = not answer and row.text("solution") and not question_of(row).gold
-    return bool(proof or split_thinking(answer) or reply_of(row))
+    if not answer and row.text("solution") and not question_of(row).gold:
+        return True
+    return bool(split_thinking(answer) or reply_of(row))
 
 
-def _explain(row: MappedRecord, source: Source, pooled: bool) -> dict[str, str]:
-    how = {
-        field: f"column {column!r}{', by the column map' * (field in source.columns)}"
-        for field, column in row.found.items()
-    }
-    question = question_of(row)
+def _explain_columns(question: Question, source: Source) -> dict[str, str]:
+    """Where each field that the row has comes from."""
+    how = {}
+    for field, column in question.row.found.items():
+        how[field] = f"column {column!r}"
+        if field in source.columns:
+            how[field] += ", by the column map"
     how.setdefault("question", "the user's message")
-    gold = how.get("answer") or how.get("solution") or "none"
     if question.choices:
         how.setdefault("choices", "one column each")
-        gold = f"the letter of the choice in {gold}"
-    elif question.gold != bare(row.text("answer")):
-        gold = f"the final answer in {gold}"
-    if not pooled:
-        how["answer"] = gold
-        return {field: how[field] for field in ("question", "context", "choices", "answer", "id") if field in how}
+    return how
+
+
+def _explain_gold(question: Question, how: dict[str, str]) -> str:
+    place = how.get("answer", how.get("solution", "none"))
+    if question.choices:
+        return f"the letter of the choice in {place}"
+    if question.gold != bare(question.row.text("answer")):
+        return f"the final answer in {place}"
+    return place
+
+
+def _explain_problem(row: MappedRecord, source: Source) -> dict[str, str]:
+    question = question_of(row)
+    how = _explain_columns(question, source)
+    how["answer"] = _explain_gold(question, how)
+    return {field: how[field] for field in PROBLEM_FIELDS if field in how}
+
+
+def _explain_trace(row: MappedRecord, source: Source) -> dict[str, str]:
+    question = question_of(row)
     trace = trace_of(row, source)
-    reply = how.get("response") or how.get("messages") or how.get("answer", "none")
-    if not how.keys() & {"response", "messages"} and reply_of(row):
-        reply = "the column with </think>"
-    how.setdefault("thinking", f"marked in {reply}" if trace.thinking else "none")
-    solution = how.get("solution", gold) if trace.solution == row.text("solution").strip() else gold
-    how["solution"] = solution if trace.solution else "none"
-    how["answer"] = gold if trace.answer == question.gold and not reply_of(row) else reply
-    return {field: how[field] for field in FIELDS if field in how and field not in ("response", "messages", "id")}
+    how = _explain_columns(question, source)
+    gold_place = _explain_gold(question, how)
+    reply_place = _explain_reply(row, how)
+
+    how.setdefault("thinking", f"marked in {reply_place}" if trace.thinking else "none")
+    if not trace.solution:
+        how["solution"] = "none"
+    elif "solution" not in how or trace.solution != row.text("solution").strip():
+        how["solution"] = gold_place
+    if trace.answer == question.gold and not reply_of(row):
+        how["answer"] = gold_place
+    else:
+        how["answer"] = reply_place
+    return {field: how[field] for field in TRACE_FIELDS if field in how}
+
+
+def _explain_reply(row: MappedRecord, how: dict[str, str]) -> str:
+    for field in ("response", "messages"):
+        if field in how:
+            return how[field]
+    if reply_of(row):
+        return "the column with </think>"
+    return how.get("answer", "none")

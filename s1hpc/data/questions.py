@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
-from typing import Literal
+from typing import Any, Literal
 
 from s1hpc.data.columns import KEPT_LAYOUTS, MappedRecord, bare
 from s1hpc.data.formats import is_blank, plain
@@ -16,9 +16,10 @@ ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assi
 WORDS_OF_A_SOLUTION = 10
 DISTRACTORS = "(?:incorrectanswer|distractor)[0-9]"
 LETTERS = "[a-j]"
+"""These two match `plain` column names."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Question:
     row: MappedRecord
     stem: str
@@ -28,37 +29,64 @@ class Question:
 
     @property
     def text(self) -> str:
+        if not self.choices or not self.stem:
+            return self.stem
         lines = [f"{letter}) {choice}" for letter, choice in zip(ascii_uppercase, self.choices, strict=False)]
-        return "\n".join([self.stem, "", *lines]) if lines and self.stem else self.stem
+        return "\n".join([self.stem, "", *lines])
 
 
 def stem_of(row: MappedRecord) -> str:
-    asked = said(row, "question" if "question" in row.found else "messages", "user")
+    """The question after its context, without choices."""
+    field = "question" if "question" in row.found else "messages"
+    asked = said(row, field, "user")
     return "\n\n".join(filter(None, [row.text("context"), asked]))
 
 
 def question_of(row: MappedRecord) -> Question:
-    stem, answer = stem_of(row), row.text("answer")
-    if wrong := _spread(row, DISTRACTORS):
-        # The seed is the question's own text, so that the order depends on neither the file nor the process.
-        rng = random.Random(stem.strip())
-        options = sorted(enumerate([bare(answer), *map(bare, wrong)]), key=lambda _: rng.random())
-        letter = ascii_uppercase[[index for index, _ in options].index(0)]
-        return Question(row, stem, tuple(text for _, text in options), letter if answer else "")
-    if marked := split_thinking(answer):
-        answer = marked[1]
-    gold = _final(answer) or answer
-    # A short answer such as `\boxed{2} or 3` is more than its box.
-    if len(answer.split()) < WORDS_OF_A_SOLUTION and (box := last_box(answer)) and re.search(r"\d", answer[box.end :]):
-        gold = answer
-    if not gold:
-        solution = row.text("solution")
-        gold = _final(solution) or ("" if re.search(r"\S\s+\S", solution) else solution)
-    return Question(row, stem, _choices(row, gold), bare(gold))
+    stem = stem_of(row)
+    answer = row.text("answer")
+    distractors = _texts_of_columns(row, DISTRACTORS)
+    if distractors:
+        return _shuffled_question(row, stem, answer, distractors)
+    gold = _gold_in_answer(answer) or _gold_in_solution(row.text("solution"))
+    return Question(row=row, stem=stem, choices=_choices(row, gold), gold=bare(gold))
 
 
-def _final(solution: str) -> str:
-    return split_worked(solution)[1] or (box.text if (box := last_box(solution)) else "")
+def _shuffled_question(row: MappedRecord, stem: str, answer: str, distractors: list[str]) -> Question:
+    """As GPQA needs. The seed is the stem, so that the order depends on neither the file nor the process."""
+    options = [bare(answer), *map(bare, distractors)]
+    rng = random.Random(stem.strip())
+    order = sorted(range(len(options)), key=lambda _: rng.random())
+    gold = ascii_uppercase[order.index(0)] if answer else ""
+    return Question(row=row, stem=stem, choices=tuple(options[index] for index in order), gold=gold)
+
+
+def _gold_in_answer(answer: str) -> str:
+    marked = split_thinking(answer)
+    if marked:
+        answer = marked.answer
+    if len(answer.split()) < WORDS_OF_A_SOLUTION:
+        box = last_box(answer)
+        if box and re.search(r"\d", answer[box.end :]):
+            return answer  # A short answer such as `\boxed{2} or 3` is more than its box.
+    return _final_answer(answer) or answer
+
+
+def _gold_in_solution(solution: str) -> str:
+    final = _final_answer(solution)
+    if final:
+        return final
+    has_several_words = re.search(r"\S\s+\S", solution)
+    return "" if has_several_words else solution
+
+
+def _final_answer(solution: str) -> str:
+    """What follows `####`, or else what the last box holds."""
+    number = split_worked(solution).number
+    if number:
+        return number
+    box = last_box(solution)
+    return box.text if box else ""
 
 
 @lru_cache(maxsize=KEPT_LAYOUTS)
@@ -71,9 +99,10 @@ def choice_columns(columns: tuple[str, ...]) -> list[str]:
     return _named(columns, f"{DISTRACTORS}|(?:option|choice)?{LETTERS}")
 
 
-def _spread(row: MappedRecord, pattern: str) -> list[str]:
-    """The texts of the columns whose names match, in the order of their names."""
-    texts = [row.as_text(row.record.fields[name], name).strip() for name in _named(tuple(row.record.fields), pattern)]
+def _texts_of_columns(row: MappedRecord, pattern: str) -> list[str]:
+    """Of the columns whose names match, in the order of their names, without empty ones at the end."""
+    names = _named(tuple(row.record.fields), pattern)
+    texts = [row.as_text(row.record.fields[name], name).strip() for name in names]
     while texts and not texts[-1]:
         texts.pop()
     return texts
@@ -82,23 +111,58 @@ def _spread(row: MappedRecord, pattern: str) -> list[str]:
 def _choices(row: MappedRecord, gold: str) -> tuple[str, ...]:
     listed = row.structure("choices")
     if is_blank(listed):
-        if not _named(tuple(row.record.fields), "(?:option|choice)?a"):
-            return ()
-        # Columns `a`, `b` and `c` may as well be the numbers in a question, unless the answer is a letter.
-        names = {plain(name) for name in row.record.fields}
-        prefixes = ["option", "choice", *([""] if "A" in row.record.fields or re.fullmatch("[A-Za-z]", gold) else [])]
-        prefix = next((prefix for prefix in prefixes if {f"{prefix}a", f"{prefix}b"} <= names), None)
-        return () if prefix is None else tuple(_spread(row, prefix + LETTERS))
-    if isinstance(listed, str) and re.match(r"\(?[Aa] ?\)", listed):  # "A) 1 B) 2", as in SAT and MathQA
-        _, *pieces = re.split(r"(?:^| ?,? )\(?([A-Ea-e]) ?\) ?", listed)
-        listed = pieces[1::2] if ascii_uppercase.startswith("".join(pieces[::2]).upper()) else listed
-    if isinstance(listed, dict):
-        listed = listed.get("text") or [listed[key] for key in sorted(listed) if listed[key] is not None]
+        return _choices_in_columns(row, gold)
+    if isinstance(listed, str):
+        listed = _choices_in_text(listed) or listed
+    elif isinstance(listed, dict):
+        listed = _choices_in_mapping(listed)
     if not isinstance(listed, list) or not 2 <= len(listed) <= len(ascii_uppercase):
         raise row.error(f'the choices must be a list of 2 to 26 texts such as ["red", "blue"], not {listed!r:.40}')
-    choices = [row.as_text(choice, "choices").strip() for choice in listed]
-    labels = [re.match(rf"\(?{ascii_uppercase[n]}[).:]\s*(?=\S)", choice) for n, choice in enumerate(choices)]
-    return tuple(label.string[label.end() :] for label in labels if label) if all(labels) else tuple(choices)
+    return _without_letters([row.as_text(choice, "choices").strip() for choice in listed])
+
+
+def _choices_in_columns(row: MappedRecord, gold: str) -> tuple[str, ...]:
+    """From `option_a`, `option_b` ..., `choice_a` ..., or `A` ..."""
+    if not _named(tuple(row.record.fields), "(?:option|choice)?a"):
+        return ()
+    prefixes = ["option", "choice"]
+    # Columns `a`, `b` and `c` may as well be the numbers in a question, unless the answer is a letter.
+    if "A" in row.record.fields or re.fullmatch("[A-Za-z]", gold):
+        prefixes.append("")
+    names = set(map(plain, row.record.fields))
+    for prefix in prefixes:
+        if f"{prefix}a" in names and f"{prefix}b" in names:
+            return tuple(_texts_of_columns(row, prefix + LETTERS))
+    return ()
+
+
+def _choices_in_text(text: str) -> list[str]:
+    """From `A) 1 B) 2`, as in SAT and MathQA. There are none unless the letters run from A."""
+    if not re.match(r"\(?[Aa] ?\)", text):
+        return []
+    _, *pieces = re.split(r"(?:^| ?,? )\(?([A-Ea-e]) ?\) ?", text)
+    letters, choices = pieces[::2], pieces[1::2]
+    if not ascii_uppercase.startswith("".join(letters).upper()):
+        return []
+    return choices
+
+
+def _choices_in_mapping(mapping: dict[str, Any]) -> Any:
+    """From `{"text": [...], "label": [...]}`, as in ARC, or from `{"A": ..., "B": ...}`."""
+    if mapping.get("text"):
+        return mapping["text"]
+    return [mapping[key] for key in sorted(mapping) if mapping[key] is not None]
+
+
+def _without_letters(choices: list[str]) -> tuple[str, ...]:
+    """If every choice starts with its own letter, as in `B) blue`, the letters are taken off."""
+    texts = []
+    for letter, choice in zip(ascii_uppercase, choices, strict=False):
+        label = re.match(rf"\(?{letter}[).:]\s*(?=\S)", choice)
+        if not label:
+            return tuple(choices)
+        texts.append(choice[label.end() :])
+    return tuple(texts)
 
 
 def _by_letter(question: Question) -> int | None:
@@ -111,22 +175,28 @@ def _by_index(question: Question) -> int | None:
 
 
 def _by_text(question: Question) -> int | None:
-    return next((index for index, choice in enumerate(question.choices) if bare(choice) == question.gold), None)
+    for index, choice in enumerate(question.choices):
+        if bare(choice) == question.gold:
+            return index
+    return None
+
+
+def _letters(questions: Sequence[Question], index_of_gold: Callable[[Question], int | None]) -> list[str]:
+    """The right choices' letters, up to the first answer that cannot be read in this way."""
+    letters = []
+    for question in questions:
+        index = index_of_gold(question)
+        if index is None or index >= len(question.choices):
+            break
+        letters.append(ascii_uppercase[index])
+    return letters
 
 
 def gold_letters(questions: Sequence[Question]) -> list[str]:
     """Each right choice's letter. One way to read the answers must fit them all, since `2` may be index or text."""
-
-    def read(way: Callable[[Question], int | None]) -> list[str]:
-        """The letters, up to the first answer that cannot be read in this way."""
-        letters: list[str] = []
-        for question in questions:
-            if (index := way(question)) is None or index >= len(question.choices):
-                break
-            letters.append(ascii_uppercase[index])
-        return letters
-
-    by_letter, by_index, by_text = read(_by_letter), read(_by_index), read(_by_text)
+    by_letter = _letters(questions, _by_letter)
+    by_index = _letters(questions, _by_index)
+    by_text = _letters(questions, _by_text)
     letters = max(by_letter, by_index, by_text, key=len)
     if len(letters) < len(questions):
         failed = questions[len(letters)]
@@ -134,7 +204,8 @@ def gold_letters(questions: Sequence[Question]) -> list[str]:
             f"the answer {failed.gold!r:.40} names none of the {len(failed.choices)} choices; give in every row "
             "a letter, or in every row an index from 0, or in every row the choice's text"
         )
-    if letters is by_index and len(by_text) == len(by_index):
+    index_and_text_both_fit = letters is by_index and len(by_text) == len(by_index)
+    if index_and_text_both_fit:
         for question, one, other in zip(questions, by_index, by_text, strict=True):
             if one != other and not _is_index(question.row):
                 raise question.row.error(f"the answer {question.gold} may mean choice {one} or {other}; give letters")
@@ -144,8 +215,8 @@ def gold_letters(questions: Sequence[Question]) -> list[str]:
 def _is_index(row: MappedRecord) -> bool:
     """A number among choices that are all text, as in MMLU, is not one of them."""
     choices = row.value("choices")
-    texts = isinstance(choices, list) and all(isinstance(choice, str) for choice in choices)
-    return texts and not isinstance(row.value("answer"), str)
+    all_text = isinstance(choices, list) and all(isinstance(choice, str) for choice in choices)
+    return all_text and not isinstance(row.value("answer"), str)
 
 
 def _is_chat(value: object) -> bool:
@@ -156,7 +227,8 @@ def said(row: MappedRecord, field: str, speaker: Literal["user", "assistant"]) -
     """A field's text or, if it holds chat messages, the speaker's turn."""
     if field != "messages" and not _is_chat(row.value(field)):
         return row.text(field)
-    if is_blank(messages := row.structure(field)):
+    messages = row.structure(field)
+    if is_blank(messages):
         return ""
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         raise row.error('the messages must be a list such as [{"role": "user", "content": "..."}]')
@@ -167,9 +239,21 @@ def said(row: MappedRecord, field: str, speaker: Literal["user", "assistant"]) -
             continue
         if role not in ROLES or ROLES[role] in turns:
             raise row.error(f"the messages have a turn of {role!r} too many; keep one question and one reply a row")
-        content = message.get("content", message.get("value"))
-        if _is_chat(content) and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
-            content = "".join(part["text"] for part in content)
-        thinking = row.as_text(message.get("reasoning_content") or message.get("thinking"), field)
-        turns[ROLES[role]] = (f"<think>{thinking}</think>" if thinking else "") + row.as_text(content, field)
+        turns[ROLES[role]] = _message_text(row, field, message)
     return turns.get(speaker, "")
+
+
+def _message_text(row: MappedRecord, field: str, message: dict[str, Any]) -> str:
+    """Thinking that the message keeps apart comes first, in think tags."""
+    content = message.get("content", message.get("value"))
+    if _is_chat(content) and all(map(_is_text_part, content)):
+        content = "".join(part["text"] for part in content)
+    thinking = row.as_text(message.get("reasoning_content") or message.get("thinking"), field)
+    text = row.as_text(content, field)
+    if thinking:
+        return f"<think>{thinking}</think>{text}"
+    return text
+
+
+def _is_text_part(part: object) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from s1hpc.data.columns import MappedRecord, map_record
-from s1hpc.data.formats import is_blank, read_file
+from s1hpc.data.formats import is_empty, read_file
 from s1hpc.data.markup import split_worked
 from s1hpc.errors import UserError
 
@@ -27,18 +27,22 @@ class Response(NamedTuple):
 
 
 def read_responses(path: Path) -> Iterator[Response]:
-    response = None
+    column_map = tuple(COLUMNS.items())
+    has_rows = False
     for record in read_file(path, COLUMNS.values()):
-        if not all(map(is_blank, record.fields.values())):
-            yield (response := _response(map_record(record, tuple(COLUMNS.items()))))
-    if response is None:
+        if not is_empty(record.fields):
+            has_rows = True
+            yield _response(map_record(record, column_map))
+    if not has_rows:
         raise UserError(f"{path} has no rows")
 
 
 def _response(row: MappedRecord) -> Response:
-    gold, kind = row.text("answer"), row.label("domain").lower() or "math"
+    gold = row.text("answer")
+    kind = row.label("domain").lower() or "math"
     if not gold or "response" not in row.found:
         raise row.error("a row needs a `gold` answer and a `response`; add what is missing")
     if kind not in TYPES:
         raise row.error(f"type is {kind!r}; use one of {', '.join(TYPES)}")
-    return Response(row.record.fields, split_worked(gold)[1] or gold, row.text("response"), TYPES[kind])
+    final_answer = split_worked(gold).number or gold
+    return Response(fields=row.record.fields, gold=final_answer, text=row.text("response"), type=TYPES[kind])

@@ -39,10 +39,15 @@ class Problem:
     @property
     def stem(self) -> str:
         """The question without its choices."""
-        return self.question.rpartition("\n\nA) ")[0] if self.choices else self.question
+        if not self.choices:
+            return self.question
+        return self.question.rpartition("\n\nA) ")[0]
 
 
 def stored_problems(result: Path) -> list[Problem]:
     """What step `benchmarks` stored."""
-    rows = read_whole_lines(result / "problems.jsonl")
-    return [Problem(**{**row, "choices": tuple(row["choices"])}) for row in rows]
+    problems = []
+    for row in read_whole_lines(result / "problems.jsonl"):
+        row["choices"] = tuple(row["choices"])
+        problems.append(Problem(**row))
+    return problems

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterator
 
 from s1hpc.data.columns import MappedRecord, bare
-from s1hpc.data.markup import split_thinking, split_worked
-from s1hpc.data.questions import gold_letters, question_of, said
+from s1hpc.data.markup import MarkedText, split_thinking, split_worked
+from s1hpc.data.questions import Question, gold_letters, question_of, said
 from s1hpc.data.records import read_records as read_records
 from s1hpc.data.records import read_rows
 from s1hpc.data.rows import Trace
@@ -19,53 +19,83 @@ def question_id(question: str) -> str:
 
 def read_traces(source: Source, run: Run | None, shard: int = 0, shards: int = 1) -> Iterator[Trace]:
     """The shards together give each row once. Whatever a row lacks is empty, for curation to count."""
-    return (trace_of(row, source) for row in read_rows(source, run, "train", shard, shards, traces=True))
+    for row in read_rows(source, run, "train", shard, shards, traces=True):
+        yield trace_of(row, source)
 
 
 def trace_of(row: MappedRecord, source: Source) -> Trace:
     question = question_of(row)
-    thinking, answer, solution = row.text("thinking"), row.text("answer"), row.text("solution")
-    column, gold = row.found.get("thinking"), question.gold
-    in_words = column and " " in gold and gold not in question.choices
-    if question.choices and gold and not in_words:
-        gold = gold_letters([question])[0]
+    thinking = row.text("thinking")
+    answer = row.text("answer")
+    solution = row.text("solution")
+    thinking_column = row.found.get("thinking")
+    gold = _gold_of_trace(question)
     reference = gold if answer or question.choices else solution
-    if marked := split_thinking(thinking):
-        thinking = marked[0]
-    if column and column in (row.found.get("solution"), row.found.get("answer")):
+
+    answer_after_thinking = None
+    marked = split_thinking(thinking)
+    if marked:
+        thinking, answer_after_thinking = marked
+
+    if thinking_column and thinking_column in (row.found.get("solution"), row.found.get("answer")):
         # The column map makes the worked solution the thinking.
-        thinking, answer = split_worked(thinking)[0], marked[1] if marked else gold
-    elif marked and marked[1]:
-        answer = marked[1]
+        thinking = split_worked(thinking).steps
+        answer = gold if answer_after_thinking is None else answer_after_thinking
+    elif answer_after_thinking:
+        answer = answer_after_thinking
     elif (reply := reply_of(row)) is not None:
-        thought, answer = split_thinking(reply) or ("", reply)
-        thinking = thinking or thought
-    elif marked := split_thinking(answer):
-        thinking, answer, reference = thinking or marked[0], marked[1], solution
-    elif column:
+        parts = split_thinking(reply) or MarkedText(thinking="", answer=reply)
+        thinking = thinking or parts.thinking
+        answer = parts.answer
+    elif marked_answer := split_thinking(answer):
+        # The answer column holds the whole trace, and so no reference.
+        thinking = thinking or marked_answer.thinking
+        answer = marked_answer.answer
+        reference = solution
+    elif thinking_column:
         # The answer is the trace's own, and so no reference.
-        answer, reference = gold if question.choices else answer, solution
+        reference = solution
+        if question.choices:
+            answer = gold
     else:
         answer = gold
+
+    if "solution" in source.columns:
+        reference = solution
     return Trace(
         id=question_id(question.text),
         question=question.text,
         thinking=thinking.strip(),
         answer=bare(answer),
-        solution=bare(solution if "solution" in source.columns else reference),
+        solution=bare(reference),
         source=row.label("source") or source.name,
         domain=row.label("domain"),
     )
+
+
+def _gold_of_trace(question: Question) -> str:
+    """For choices the letter, unless the answer is a sentence that follows a model's thinking."""
+    gold = question.gold
+    if not question.choices or not gold:
+        return gold
+    is_sentence = " " in gold and gold not in question.choices
+    if is_sentence and "thinking" in question.row.found:
+        return gold
+    return gold_letters([question])[0]
 
 
 def reply_of(row: MappedRecord) -> str | None:
     """What a model wrote, if the row keeps that apart from the gold answer."""
     if "response" in row.found:
         return said(row, "response", "assistant")
-    if "messages" in row.found and (reply := said(row, "messages", "assistant")):
-        return reply
+    if "messages" in row.found:
+        reply = said(row, "messages", "assistant")
+        if reply:
+            return reply
     if "thinking" in row.found:
         return None
-    others = (value for name, value in row.record.fields.items() if name not in row.found.values())
-    tagged = [value for value in others if isinstance(value, str) and "</think>" in value]
+    tagged = []
+    for name, value in row.record.fields.items():
+        if name not in row.found.values() and isinstance(value, str) and "</think>" in value:
+            tagged.append(value)
     return tagged[0] if len(tagged) == 1 else None
