@@ -79,11 +79,11 @@ def find_card(name: str) -> Card | None:
     for pattern, card in CARDS.items():
         # No digit may follow: an A4000 is no A40.
         if re.search(rf"(?:{pattern})(?!\d)", words):
-            return _instance(card, words)
+            return _mig_share(card, words)
     return None
 
 
-def _instance(card: Card, words: str) -> Card:
+def _mig_share(card: Card, words: str) -> Card:
     """The card, or the share of it that a MIG profile such as `3g.40gb` names."""
     profile = re.search(r"(\d)g\.\d+gb", words)
     if profile is None:
@@ -124,4 +124,6 @@ def _torch_cuda_version() -> tuple[int, ...] | None:
     if torch is None or torch.origin is None:
         return None
     version = runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"]
-    return tuple(map(int, version.split(".")[:2])) if version else None
+    if not version:
+        return None
+    return tuple(map(int, version.split(".")[:2]))

@@ -24,7 +24,7 @@ TODAY = "26 Jul 2024"
 
 
 class Chat:
-    def __init__(self, folder: Path, tokenizer: Any, format: Format, system: str | None, prompt: str) -> None:
+    def __init__(self, folder: Path, tokenizer: Any, *, format: Format, system: str | None, prompt: str) -> None:
         self.folder = folder
         self.tokenizer = tokenizer
         tokenizer.backend_tokenizer.no_truncation()
@@ -32,16 +32,24 @@ class Chat:
         self.format = format
         self.system = system
         self.prompt = prompt
-        self._anchor: tuple[str, int] = tokenizer.eos_token, tokenizer.eos_token_id
+        self._anchor: str = tokenizer.eos_token
         """Put before a text, and taken off again, so that the tokenizer treats it as the middle of a sequence."""
-        added = tokenizer.added_tokens_decoder
-        self.special: dict[str, int] = {each.content: id for id, each in added.items() if each.special}
-        # DeepSeek's role tokens and Qwen's think tags are added tokens, but not special ones.
+        self._anchor_id: int = tokenizer.eos_token_id
+
+        self.special: dict[str, int] = {}
+        """The ids of the tokenizer's special tokens, by their text."""
+        markup_tokens = {}
         markup = " ".join([format.open, format.close, *format.ends, tokenizer.get_chat_template()])
-        self.controls: dict[str, int] = self.special | {
-            each.content: id for id, each in added.items() if each.content.strip() and each.content in markup
-        }
-        self._control = re.compile("|".join(f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in self.controls))
+        for token_id, token in tokenizer.added_tokens_decoder.items():
+            if token.special:
+                self.special[token.content] = token_id
+            # DeepSeek's role tokens and Qwen's think tags are added tokens, but not special ones.
+            if token.content.strip() and token.content in markup:
+                markup_tokens[token.content] = token_id
+        self.controls: dict[str, int] = self.special | markup_tokens
+        """Likewise, every token that a user's text must not become."""
+        first_characters = [f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in self.controls]
+        self._start_of_control = re.compile("|".join(first_characters))
 
     @classmethod
     def load(
@@ -55,15 +63,25 @@ class Chat:
     ) -> Self:
         """What is not given comes from the folder's record. For `training`, the model need not know the format yet."""
         tokenizer = _load_tokenizer(folder)
-        record = read_json(folder / RECORD) if (folder / RECORD).is_file() else {}
+        record = {}
+        if (folder / RECORD).is_file():
+            record = read_json(folder / RECORD)
         learnt = Format.model_validate(record["format"]) if record else None
         if format != "auto":
             chosen = Format.read(format)
+        elif learnt:
+            chosen = learnt
         else:
-            chosen = learnt or Format.read(format_of_template(tokenizer.get_chat_template()))
-        system = record.get("system") if system is None else system
-        chat = cls(folder, tokenizer, chosen, system, prompt or record.get("prompt", QUESTION))
-        if reason := chat._misfit(learnt, training):
+            chosen = Format.read(format_of_template(tokenizer.get_chat_template()))
+        if system is None:
+            system = record.get("system")
+        prompt = prompt or record.get("prompt", QUESTION)
+
+        chat = cls(folder, tokenizer, format=chosen, system=system, prompt=prompt)
+        reason = chat._why_format_is_unwritable()
+        if not reason and not training:
+            reason = chat._why_format_is_unknown(learnt)
+        if reason:
             raise UserError(f"format {format} does not fit {folder}: {reason}; set format to auto, or to its own")
         return chat
 
@@ -76,7 +94,8 @@ class Chat:
                     (folder / path.name).write_bytes(path.read_bytes())
         write_json(folder / RECORD, {"format": self.format.model_dump(), "system": self.system, "prompt": self.prompt})
 
-    def _misfit(self, learnt: Format | None, training: bool) -> str | None:
+    def _why_format_is_unwritable(self) -> str | None:
+        """What rules the format out even for training, if anything."""
         rendered = self._render("?")
         for text in (self.format.open, self.format.halt, *self.format.ends):
             if self.decode(self.encode(text)) != text:
@@ -85,16 +104,20 @@ class Chat:
             return "its chat template opens <think>, which this format never closes"
         if rendered.rstrip().endswith("</think>"):
             return "its chat template closes the thinking itself"
-        if training:
-            return None
+        return None
+
+    def _why_format_is_unknown(self, learnt: Format | None) -> str | None:
+        """What shows that the model has not learnt the format, if anything."""
         if learnt:
             if learnt.close == self.format.close:
                 return None
             if learnt.unmarked:
                 return "it was trained with no thinking markers"
             return f"it was trained to close its thinking with {learnt.close!r}"
-        missing = [text for text in self.format.needs_tokens if len(self.encode(text)) > 1]
-        return f"its tokenizer has no token {missing[0]}" if missing else None
+        for text in self.format.needs_tokens:
+            if len(self.encode(text)) > 1:
+                return f"its tokenizer has no token {text}"
+        return None
 
     def _config(self, name: str) -> Config:
         path = self.folder / name
@@ -108,40 +131,54 @@ class Chat:
     @cached_property
     def end_of_turn(self) -> str:
         """The token with which the template closes the assistant's turn."""
-        after = self._template([("user", "?"), ("assistant", BREAK)], reply=False).partition(BREAK)[2].lstrip()
-        return str(next((text for text in self.special if after.startswith(text)), self.tokenizer.eos_token))
+        conversation = self._template([("user", "?"), ("assistant", BREAK)], add_generation_prompt=False)
+        after_reply = conversation.partition(BREAK)[2].lstrip()
+        for text in self.special:
+            if after_reply.startswith(text):
+                return text
+        return str(self.tokenizer.eos_token)
 
     @cached_property
     def turn_ends(self) -> frozenset[int]:
         """Every token that ends the assistant's turn."""
         declared = self._config("generation_config.json").get("eos_token_id")
-        ids = {*(declared if isinstance(declared, list) else [declared]), self.tokenizer.eos_token_id}
-        ids.update(self.encode(self.end_of_turn))
+        if not isinstance(declared, list):
+            declared = [declared]
+        ids = {*declared, self.tokenizer.eos_token_id, *self.encode(self.end_of_turn)}
         return frozenset(id for id in ids if id is not None and id < len(self.tokenizer))
 
     @cached_property
     def opens_itself(self) -> bool:
         """Whether the chat template ends with the opening delimiter."""
-        return bool(self.format.open.strip()) and self._render("?").rstrip().endswith(self.format.open.strip())
+        delimiter = self.format.open.strip()
+        if not delimiter:
+            return False
+        return self._render("?").rstrip().endswith(delimiter)
 
     def encode(self, text: str, *, first: bool = False) -> list[int]:
         """Ids for our own text. Unless it comes `first`, it gets no space in front, as SentencePiece would add."""
         ids: list[int] = []
-        for number, piece in enumerate(text.split(BREAK)):
-            anchor = "" if first and not number else self._anchor[0]
-            # Unlike `encode`, this tracks no offsets, and lets other threads run meanwhile.
-            (encoded,) = self.tokenizer.backend_tokenizer.encode_batch_fast([anchor + piece], add_special_tokens=False)
-            ids += encoded.ids[bool(anchor) :]
+        for index, piece in enumerate(text.split(BREAK)):
+            if first and index == 0:
+                ids += self._tokenize(piece)
+            else:
+                ids += self._tokenize(self._anchor + piece)[1:]
+        return ids
+
+    def _tokenize(self, text: str) -> list[int]:
+        # Unlike the tokenizer's `encode`, this tracks no offsets, and lets other threads run meanwhile.
+        (encoded,) = self.tokenizer.backend_tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        ids: list[int] = encoded.ids
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
         """The exact text of ids from the middle of a sequence, special tokens and leading space included."""
-        text: str = self.tokenizer.backend_tokenizer.decode([self._anchor[1], *ids], False)
-        return text.removeprefix(self._anchor[0])
+        text: str = self.tokenizer.backend_tokenizer.decode([self._anchor_id, *ids], skip_special_tokens=False)
+        return text.removeprefix(self._anchor)
 
     def escape(self, text: str) -> str:
         """A user's text, marked so that `encode` makes no control token of it."""
-        return self._control.sub(lambda match: match[0] + BREAK, text)
+        return self._start_of_control.sub(lambda match: match[0] + BREAK, text)
 
     def plain_ids(self, question: str) -> list[int]:
         """The chat template around a question."""
@@ -158,22 +195,38 @@ class Chat:
         return prompt + self.encode(target), len(prompt)
 
     def _unopened_ids(self, question: str) -> list[int]:
+        """The chat template around a question, without any opening delimiter of its own."""
         text = self._render(question)
-        return self.encode(text.rpartition(self.format.open.strip())[0] if self.opens_itself else text, first=True)
+        if self.opens_itself:
+            text = text.rpartition(self.format.open.strip())[0]
+        return self.encode(text, first=True)
 
     def _render(self, question: str) -> str:
-        system = [("system", self.escape(self.system))] if self.system else []
-        text = self._template([*system, ("user", self.escape(self.prompt.replace(QUESTION, question)))], reply=True)
+        turns = []
+        if self.system:
+            turns.append(("system", self.escape(self.system)))
+        turns.append(("user", self.escape(self.prompt.replace(QUESTION, question))))
+        text = self._template(turns, add_generation_prompt=True)
         if self.system == "" and text.count(self.end_of_turn) > 1:  # The template has added a system turn of its own.
-            start = self.tokenizer.bos_token if "bos_token" in self.tokenizer.get_chat_template() else None
-            return (start or "") + text.partition(self.end_of_turn)[2].lstrip()
+            return self._without_first_turn(text)
         return text
 
-    def _template(self, turns: list[tuple[str, str]], reply: bool) -> str:
+    def _without_first_turn(self, text: str) -> str:
+        later_turns = text.partition(self.end_of_turn)[2].lstrip()
+        if "bos_token" in self.tokenizer.get_chat_template() and self.tokenizer.bos_token:
+            return f"{self.tokenizer.bos_token}{later_turns}"
+        return later_turns
+
+    def _template(self, turns: list[tuple[str, str]], add_generation_prompt: bool) -> str:
+        """The chat template around these pairs of role and content."""
         messages = [{"role": role, "content": content} for role, content in turns]
         try:
             text: str = self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=reply, date_string=TODAY, enable_thinking=True
+                messages,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                date_string=TODAY,
+                enable_thinking=True,
             )
         except TemplateError as error:
             fix = "unset the system prompt" if self.system else "correct its chat_template.jinja"
@@ -185,7 +238,8 @@ def _load_tokenizer(folder: Path) -> Any:
     from transformers import AutoTokenizer, LlamaTokenizer, PreTrainedTokenizerFast
 
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        # Beside a `tekken.json`, transformers would take Mistral's own tokenizer, which has no chat template.
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
         if isinstance(tokenizer, LlamaTokenizer) and (folder / "tokenizer.json").is_file():
             # DeepSeek's byte-level tokenizers name this class, which imposes SentencePiece's rules and so drops spaces.
             tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)

@@ -32,8 +32,9 @@ class Format(Settings):
     @classmethod
     def read(cls, name: str) -> Self:
         """A shipped format, or a file."""
+        path = shipped("configs/formats").get(name, Path(name))
         try:
-            format = cls.model_validate(read_yaml(shipped("configs/formats").get(name, Path(name))))
+            format = cls.model_validate(read_yaml(path))
         except ValidationError as error:
             first = error.errors()[0]
             keys = ", ".join(cls.model_fields)
@@ -49,6 +50,7 @@ class Format(Settings):
 
     @property
     def spellings(self) -> list[str]:
+        """Each text with which the model may end its thinking."""
         if self.ends or self.unmarked:
             return self.ends
         return [self.close]
@@ -66,6 +68,8 @@ class Format(Settings):
 
     def target(self, thinking: str, answer: str) -> str:
         """What a model is trained to write."""
-        newline = "\n" if self.open and not self.open.endswith("\n") else ""
+        opening = self.open
+        if opening and not opening.endswith("\n"):
+            opening += "\n"
         prefix = "" if self.answer_prefix.strip() in answer else self.answer_prefix
-        return f"{self.open}{newline}{thinking.strip()}\n{self.close}{self.gap}{prefix}{answer.strip()}"
+        return f"{opening}{thinking.strip()}\n{self.close}{self.gap}{prefix}{answer.strip()}"

@@ -79,7 +79,9 @@ class Shape(Settings):
 
     @property
     def embedding_parameters(self) -> int:
-        return self.vocab_size * self.hidden_size * (1 if self.tie_word_embeddings else 2)
+        """With the output layer, unless it shares their matrix."""
+        matrices = 1 if self.tie_word_embeddings else 2
+        return matrices * self.vocab_size * self.hidden_size
 
     @property
     def parameters(self) -> int:
@@ -101,7 +103,9 @@ def shape_of(config: Config) -> Shape | None:
 
 def known_shape(model: str, profile_env: Mapping[str, str | int] = {}) -> Shape | None:
     files = find_model(model, profile_env)
-    return shape_of(files.config) if files else None
+    if files is None:
+        return None
+    return shape_of(files.config)
 
 
 def _with_usual_names(config: Config) -> dict[str, Any]:
@@ -126,11 +130,17 @@ def _with_usual_names(config: Config) -> dict[str, Any]:
 
 
 def _attention_parameters(sizes: Config) -> int:
-    hidden, heads = int(sizes["hidden_size"]), int(sizes["num_attention_heads"])
+    hidden = int(sizes["hidden_size"])
+    heads = int(sizes["num_attention_heads"])
     if "kv_lora_rank" not in sizes:
-        return int(2 * hidden * (heads + sizes["num_key_value_heads"]) * sizes["head_dim"])
+        queries_and_output = 2 * hidden * heads * sizes["head_dim"]
+        keys_and_values = 2 * hidden * sizes["num_key_value_heads"] * sizes["head_dim"]
+        return int(queries_and_output + keys_and_values)
+
     # Latent attention, as DeepSeek's: keys and values, and perhaps queries, pass through a low rank.
-    rank, rotated, unrotated = sizes["kv_lora_rank"], sizes["qk_rope_head_dim"], sizes["qk_nope_head_dim"]
+    rank = sizes["kv_lora_rank"]
+    rotated = sizes["qk_rope_head_dim"]
+    unrotated = sizes["qk_nope_head_dim"]
     query_width = heads * (rotated + unrotated)
     queries = hidden * query_width
     if "q_lora_rank" in sizes:
@@ -153,10 +163,12 @@ def _mlp_parameters(sizes: Config) -> int:
         period = sizes.get("interleave_moe_layer_step") or sizes.get("decoder_sparse_step") or 1
         sparse_layers = (layers - sizes.get("first_k_dense_replace", 0)) // period
         total_width += sparse_layers * (sparse_width - dense_width)
+    # parameters = matrices * hidden size * mean width
     return int(matrices * sizes["hidden_size"] * total_width // layers)
 
 
 def _kv_values_per_token(sizes: Config) -> int:
+    """Each layer of full attention caches a key and a value for each KV head, or else one latent vector."""
     layers = sizes["num_hidden_layers"]
     if "layer_types" in sizes:
         layers = sum(1 for kind in sizes["layer_types"] if kind in ("full_attention", "attention"))
@@ -170,8 +182,10 @@ def _kv_values_per_token(sizes: Config) -> int:
 def _quantised_bits(quantisation: Config | None) -> int | None:
     if not quantisation:
         return None
-    for group in (quantisation.get("config_groups") or {}).values():
-        return int(group["weights"]["num_bits"])
+    groups = quantisation.get("config_groups")
+    if groups:
+        first_group = next(iter(groups.values()))
+        return int(first_group["weights"]["num_bits"])
     if "bits" in quantisation:
         return int(quantisation["bits"])
     method = f"{quantisation.get('quant_method')} {quantisation.get('quant_algo')}".lower()

@@ -1,5 +1,6 @@
 """What all settings have in common."""
 
+import math
 import re
 from typing import Annotated, Any
 
@@ -21,8 +22,10 @@ class Settings(BaseModel):
         Defaults are left out, so that a new setting does not change the keys of finished runs. A changed
         default therefore needs a new version of each step that it shapes.
         """
-        fields = type(self).model_fields
-        chosen = set(names) or {name for name, field in fields.items() if Operational not in field.metadata}
+        chosen = set(names)
+        if not chosen:
+            fields = type(self).model_fields
+            chosen = {name for name, field in fields.items() if Operational not in field.metadata}
         return self.model_dump(mode="json", include=chosen, exclude_defaults=True)
 
 
@@ -34,12 +37,20 @@ def _minutes(value: object) -> object:
         raise ValueError("write a time limit as minutes, HH:MM:SS or D-HH:MM:SS")
     days, _, clock = value.rpartition("-")
     parts = [int(part) for part in clock.split(":")]
-    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
-    return -(-sum(part * unit for part, unit in zip(parts, units, strict=False)) // 60) + 1440 * int(days or 0)
+    if days or len(parts) == 3:  # D-H, D-H:M, D-H:M:S or H:M:S
+        hours, minutes, seconds = [*parts, 0, 0][:3]
+    else:  # M or M:S
+        hours, minutes, seconds = [0, *parts, 0][:3]
+    hours += 24 * int(days or 0)
+    return 60 * hours + minutes + math.ceil(seconds / 60)
 
 
 def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if value is None:
+        return []
+    if isinstance(value, list | tuple):
+        return value
+    return [value]
 
 
 def _holds_question(prompt: str | None) -> str | None:

@@ -81,4 +81,5 @@ class Cluster(Settings):
 
     def warning(self, minutes: int) -> int:
         """The seconds of warning that a job with this time limit gets."""
-        return min(self.warning_seconds, minutes * 15)
+        quarter_of_limit = minutes * 60 // 4
+        return min(self.warning_seconds, quarter_of_limit)

@@ -85,8 +85,12 @@ class Curate(Settings):
     @property
     def rows(self) -> int | None:
         """The pool's size, if every source declares its own."""
-        counts = [source.rows or 0 for source in self.pool]
-        return sum(counts) if all(counts) else None
+        total = 0
+        for source in self.pool:
+            if source.rows is None:
+                return None
+            total += source.rows
+        return total
 
     @property
     def sources(self) -> list[Source]:
@@ -95,6 +99,8 @@ class Curate(Settings):
 
     def protected(self, evaluation: Eval | None) -> list[Source]:
         """All sets to decontaminate against. Today's benchmarks count only until `protected_benchmarks` is set."""
-        if self.protected_benchmarks is not None or not evaluation:
-            return [*self.protect, *(self.protected_benchmarks or [])]
-        return [*self.protect, *evaluation.sources()]
+        if self.protected_benchmarks is not None:
+            return [*self.protect, *self.protected_benchmarks]
+        if evaluation:
+            return [*self.protect, *evaluation.sources()]
+        return list(self.protect)

@@ -9,21 +9,27 @@ from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EvalModel:
     model: str
     """A hub id or folder; for a model trained in this run, the one that it starts from."""
     format: str
     settings: tuple[str, ...]
+    """The names of the budgets under which it is evaluated."""
     export: str | None = None
     """For a model trained in this run, its folder within the result of step `train`."""
 
 
 def eval_models(job: Job, settings: Eval) -> dict[str, EvalModel]:
     """By label. A label is safe as part of a file's or a Slurm job's name."""
-    base = EvalModel(job.model, job.format, tuple(budget.name for budget in settings.budgets()))
+    budgets = tuple(budget.name for budget in settings.budgets())
+    base = EvalModel(model=job.model, format=job.format, settings=budgets)
+    names = settings.models
+    if not names:
+        names = ["trained"] if job.train else ["base"]
+
     found: dict[str, EvalModel] = {}
-    for name in dict.fromkeys(settings.models or ["trained" if job.train else "base"]):
+    for name in dict.fromkeys(names):
         if name == "base":
             found[name] = base
         elif name not in ("trained", "epochs"):
@@ -33,17 +39,23 @@ def eval_models(job: Job, settings: Eval) -> dict[str, EvalModel]:
         elif name == "trained":
             found[name] = replace(base, export="model")
         else:
-            found |= {f"epoch{n}": replace(base, export=f"epoch{n}") for n in range(1, job.train.epochs + 1)}
+            for epoch in range(1, job.train.epochs + 1):
+                found[f"epoch{epoch}"] = replace(base, export=f"epoch{epoch}")
+
     if settings.baseline:
         # Nothing is forced on the baseline, so it need not fit the format that the job is going to teach it.
-        baseline = found.get("base", EvalModel(job.model, "auto", ()))
-        found["base"] = replace(baseline, settings=tuple(dict.fromkeys(("plain", *baseline.settings))))
+        baseline = found.get("base", EvalModel(model=job.model, format="auto", settings=()))
+        plain_first = tuple(dict.fromkeys(["plain", *baseline.settings]))
+        found["base"] = replace(baseline, settings=plain_first)
     return found
 
 
 def _label(model: str, taken: dict[str, EvalModel]) -> str:
-    stem = Path(model if Path(model).is_absolute() else model.partition("@")[0]).name
-    label = stem = re.sub(r"[^A-Za-z0-9._-]+", "-", stem).strip("-") or "model"
+    """The last part of the model's name, numbered if that is taken or reserved."""
+    if not Path(model).is_absolute():
+        model, _, _revision = model.partition("@")
+    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", Path(model).name).strip("-") or "model"
+    label = stem
     count = 1
     while label in taken or re.fullmatch(r"base|trained|epoch\d+", label):
         count += 1

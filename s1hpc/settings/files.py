@@ -24,8 +24,10 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        problem = " ".join(str(getattr(error, "problem", None) or error).split())
-        raise UserError(f"{origin}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}") from error
+        if mark:
+            origin += f", line {mark.line + 1}"
+        problem = str(getattr(error, "problem", None) or error)
+        raise UserError(f"{origin}: not valid YAML: {' '.join(problem.split())}") from error
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -40,10 +42,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def line_of(path: Path, keys: Iterable[int | str], value: object) -> int | None:
     """The line at which a YAML file gives this value to a nested key."""
-    node, line = YAML(pure=True).load(path.read_bytes()), None
+    node = YAML(pure=True).load(path.read_bytes())
+    line = None
     for key in keys:
         if isinstance(node, CommentedMap) and key in node:
-            node, line = node[key], node.lc.key(key)[0] + 1
+            line = node.lc.key(key)[0] + 1
+            node = node[key]
         elif isinstance(node, CommentedSeq) and key in range(len(node)):
-            node, line = node[key], node.lc.item(key)[0] + 1
+            line = node.lc.item(key)[0] + 1
+            node = node[key]
     return line if node == value else None

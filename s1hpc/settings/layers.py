@@ -13,19 +13,29 @@ Layer = dict[str, Any]
 
 CLUSTERS = "configs/clusters"
 PLACE_KEYS = {"model", "format", "pool", "protect", "solvers", "teacher", "data", "models", "benchmarks", "features"}
+"""Their values may be paths, but also hub ids or names of our own."""
 PATH_KEYS = {"path", "grader"}
+"""Their values are always paths."""
 OPAQUE_KEYS = {"columns", "engine_arguments", "env", "sbatch"}
+"""The keys within these are the user's own, and so not to be taken for settings."""
+REPLACED_WHOLE = {*PLACE_KEYS, "columns"}
+"""Mappings that are one value, and not a section whose keys merge."""
 FILE_ENDINGS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".gz", ".txt", ".yaml", ".yml")
 
 
 def user_profile() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "s1hpc", "cluster.yaml")
+    config_home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    return Path(config_home, "s1hpc", "cluster.yaml")
 
 
 def default_profile() -> str | None:
     """The profile of a command that names none."""
-    found = (str(path) for path in (Path("cluster.yaml"), user_profile()) if path.is_file())
-    return os.environ.get("S1HPC_CLUSTER") or next(found, None)
+    if os.environ.get("S1HPC_CLUSTER"):
+        return os.environ["S1HPC_CLUSTER"]
+    for path in (Path("cluster.yaml"), user_profile()):
+        if path.is_file():
+            return str(path)
+    return None
 
 
 def expanded(folder: str) -> Path:
@@ -34,26 +44,38 @@ def expanded(folder: str) -> Path:
 
 
 def locate(name: str, kind: str, folder: Path) -> Path:
-    """A file that ships in the package's folder `kind`, or else the user's."""
-    named = shipped(kind)
-    spellings = (named.get(name), *(folder / Path(name + ending).expanduser() for ending in ("", ".yaml")))
-    if not (path := next((path for path in spellings if path and path.is_file()), None)):
-        raise UserError(f"there is no file {name}; give a YAML file or one of {', '.join(named)}")
-    return Path(os.path.abspath(path))  # noqa: PTH100 (the links of an editable install stay as they are)
+    """A file that ships in the package's folder `kind`, or else the user's, whose `.yaml` may be left out."""
+    shipped_files = shipped(kind)
+    candidates = [folder / Path(name).expanduser(), folder / Path(f"{name}.yaml").expanduser()]
+    if name in shipped_files:
+        candidates.insert(0, shipped_files[name])
+    for path in candidates:
+        if path.is_file():
+            return Path(os.path.abspath(path))  # noqa: PTH100 (the links of an editable install stay as they are)
+    raise UserError(f"there is no file {name}; give a YAML file or one of {', '.join(shipped_files)}")
 
 
 def read_layers(path: Path, kind: str, children: tuple[Path, ...] = ()) -> Layer:
-    """A file on top of those that it `extends`, with its paths made absolute."""
+    """A file on top of those that it `extends`, with its paths made absolute. `children` are those that extend it."""
     if path in children:
         raise UserError(f"{path} extends itself; remove one `extends`")
     layer = read_yaml(path)
     for stage in ("curate", "train", "eval"):
         # A heading with nothing under it asks for the defaults; only a spelt-out null removes a section.
-        if layer.get(stage, {}) is None and re.search(rf"(?m)^{stage}:[ \t]*(#.*)?\r?$".encode(), path.read_bytes()):
+        if stage in layer and layer[stage] is None and _has_bare_heading(path, stage):
             layer[stage] = {}
+
+    below: Layer = {}
     parent = layer.pop("extends", None)
-    below = read_layers(locate(str(parent), kind, path.parent), kind, (*children, path)) if parent else {}
-    return rebase(below, {}, anchor(layer, path.parent))
+    if parent:
+        parent_path = locate(str(parent), kind, path.parent)
+        below = read_layers(parent_path, kind, children=(*children, path))
+    return rebase(below, old={}, new=anchor(layer, path.parent))
+
+
+def _has_bare_heading(path: Path, section: str) -> bool:
+    heading = rf"(?m)^{section}:[ \t]*(#.*)?\r?$"
+    return re.search(heading.encode(), path.read_bytes()) is not None
 
 
 def anchor(value: Any, folder: Path, key: str = "") -> Any:
@@ -62,30 +84,40 @@ def anchor(value: Any, folder: Path, key: str = "") -> Any:
         return {name: anchor(item, folder, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [anchor(item, folder, key) for item in value]
-    if isinstance(value, Path):
-        return os.path.normpath(folder / value.expanduser())
-    if isinstance(value, str) and (key in PATH_KEYS or (key in PLACE_KEYS and _is_path(value, folder))):
+    if _is_path(value, folder, key):
         return os.path.normpath(folder / Path(value).expanduser())
     return value
 
 
-def _is_path(value: str, folder: Path) -> bool:
-    if value in {"auto", "base", "trained", "epochs", *shipped("configs/benchmarks"), *shipped("configs/formats")}:
+def _is_path(value: object, folder: Path, key: str) -> bool:
+    if not isinstance(value, str):
+        return isinstance(value, Path)
+    if key in PATH_KEYS:
+        return True
+    if key not in PLACE_KEYS:
         return False
-    return (
-        value.startswith((".", "~", "/"))
-        or value.lower().endswith(FILE_ENDINGS)
-        or value.partition("@")[0].count("/") > 1
-        or (folder / value.partition("/")[0]).exists()
-    )
+    own_names = {"auto", "base", "trained", "epochs", *shipped("configs/benchmarks"), *shipped("configs/formats")}
+    if value in own_names:
+        return False
+    if value.startswith((".", "~", "/")) or value.lower().endswith(FILE_ENDINGS):
+        return True
+    # A hub id is `owner/name` or `owner/name@revision`.
+    has_too_many_slashes = value.partition("@")[0].count("/") > 1
+    first_part = value.partition("/")[0]
+    return has_too_many_slashes or (folder / first_part).exists()
 
 
 def rebase(settings: Layer, old: Layer, new: Layer) -> Layer:
     """`settings` with the edits that turned `old` into `new`. Sections merge; lists and sources are replaced."""
-    result = {key: value for key, value in settings.items() if key in new or key not in old}
+    removed = old.keys() - new.keys()
+    result = {key: value for key, value in settings.items() if key not in removed}
     for key, value in new.items():
-        if isinstance(value, dict) and isinstance(result.get(key), dict) and key not in {*PLACE_KEYS, "columns"}:
-            result[key] = rebase(result[key], old[key] if isinstance(old.get(key), dict) else {}, value)
+        is_section = isinstance(value, dict) and key not in REPLACED_WHOLE
+        if is_section and isinstance(result.get(key), dict):
+            old_section = old.get(key)
+            if not isinstance(old_section, dict):
+                old_section = {}
+            result[key] = rebase(result[key], old_section, value)
         elif key not in old or old[key] != value:
             result[key] = value
     return result

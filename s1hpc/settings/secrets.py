@@ -53,7 +53,8 @@ def without_secrets(settings: Mapping[str, Any], prefix: str = "") -> dict[str, 
         elif not _holds_secret(value, key):
             kept[name] = value
         elif isinstance(value, list):
-            kept[name] = [item for item, shown in zip(value, hide(value, key), strict=True) if item == shown]
+            shown_items = hide(value, key)
+            kept[name] = [item for item, shown in zip(value, shown_items, strict=True) if item == shown]
     return kept
 
 
@@ -63,10 +64,12 @@ def hide(value: Any, key: str = "") -> Any:
         return {name: hide(item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(_hide_in_list(value, key))
-    if isinstance(value, str | int) and _is_secret(key.rpartition(".")[2], str(value)):
+    key_parts = key.split(".")
+    if isinstance(value, str | int) and _is_secret(key_parts[-1], str(value)):
         return HIDDEN
     if isinstance(value, str):
-        return _cut_at_secret(value, technical=not TECHNICAL_SECTIONS.isdisjoint(key.split(".")))
+        technical = bool(TECHNICAL_SECTIONS.intersection(key_parts))
+        return _cut_at_secret(value, technical)
     return value
 
 
@@ -110,8 +113,9 @@ def _cut_at_secret(text: str, technical: bool) -> str:
     if technical:
         starts += [found.start("value") for found in WANDB_LOGIN.finditer(text)]
         for pattern in NAMED_VALUES:
-            named = pattern.finditer(text)
-            starts += [found.start("value") for found in named if _is_secret(found["name"], found["value"])]
+            for found in pattern.finditer(text):
+                if _is_secret(found["name"], found["value"]):
+                    starts.append(found.start("value"))
     if not starts:
         return text
     return text[: min(starts)] + HIDDEN

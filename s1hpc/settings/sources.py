@@ -18,13 +18,23 @@ FEATURE_FIELDS = ("correct", "solved")
 
 
 def _known_fields(columns: dict[str, str]) -> dict[str, str]:
-    if unknown := [field for field in columns if field not in FIELDS + FEATURE_FIELDS]:
-        raise ValueError(f"{unknown[0]} is not a field; write `field: your column`, with one of {', '.join(FIELDS)}")
+    for field in columns:
+        if field not in FIELDS + FEATURE_FIELDS:
+            raise ValueError(f"{field} is not a field; write `field: your column`, with one of {', '.join(FIELDS)}")
     return columns
 
 
 Columns = Annotated[dict[str, str], AfterValidator(_known_fields)]
 """Which of the user's columns holds each field."""
+
+
+def _key_meant_by(text: str) -> str:
+    """For a source that is given as plain text. Paths have been made absolute by then."""
+    if Path(text).is_absolute():
+        return "path"
+    if "/" in text:
+        return "hub"
+    return "name"
 
 
 class Source(Settings):
@@ -56,21 +66,26 @@ class Source(Settings):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, value: Any) -> Any:
-        named = shipped("configs/benchmarks")
+        """Fill in the name of a source that has a place, and the place of a named benchmark."""
         if isinstance(value, str):
-            value = {"path" if Path(value).is_absolute() else "hub" if "/" in value else "name": value}
+            value = {_key_meant_by(value): value}
         if not isinstance(value, dict):
             return value
-        if place := value.get("path") or value.get("hub") or value.get("generated"):
+        place = value.get("path") or value.get("hub") or value.get("generated")
+        if place:
             name = Path(str(place).partition("@")[0]).name
-            return {"name": Path(name.removesuffix(".gz")).stem if value.get("path") else name, **value}
-        if value.get("name") not in named:
-            raise ValueError(f"give a file, a hub id or one of {', '.join(named)}")
-        return {**read_yaml(named[value["name"]]), **value}
+            if value.get("path"):
+                name = Path(name.removesuffix(".gz")).stem
+            return {"name": name, **value}
+        benchmarks = shipped("configs/benchmarks")
+        if value.get("name") not in benchmarks:
+            raise ValueError(f"give a file, a hub id or one of {', '.join(benchmarks)}")
+        return {**read_yaml(benchmarks[value["name"]]), **value}
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if sum(place is not None for place in (self.path, self.hub, self.generated)) > 1:
+        places = [place for place in (self.path, self.hub, self.generated) if place is not None]
+        if len(places) > 1:
             raise ValueError("give only one of path, hub and generated")
         return self
 
@@ -81,7 +96,12 @@ class Source(Settings):
 
     def with_columns(self, columns: dict[str, str]) -> Self:
         """This source under its section's column map, unless it has its own or is one that ships with s1hpc."""
-        named = shipped("configs/benchmarks").get(self.name)
-        if self.columns or not columns or self.generated or (named and read_yaml(named).get("hub") == self.place):
+        if self.columns or not columns or self._is_shipped():
             return self
         return self.model_copy(update={"columns": columns})
+
+    def _is_shipped(self) -> bool:
+        if self.generated:
+            return True
+        benchmark = shipped("configs/benchmarks").get(self.name)
+        return benchmark is not None and read_yaml(benchmark).get("hub") == self.place

@@ -19,6 +19,10 @@ from s1hpc.settings.sources import Source
 
 S = TypeVar("S", bound=Settings)
 
+UNION_TYPES = ("int", "str", "bool", "float")
+UNION_PREFIXES = ("constrained-", "literal[", "function-", "list[", "dict[")
+"""With these, pydantic names a union's alternative in an error's location."""
+
 
 def source_of(place: str | Path, **details: Any) -> Source:
     """A file, named benchmark or hub id as the user typed it."""
@@ -33,42 +37,67 @@ def validate(kind: type[S], settings: Any, prefix: str = "", file: str | None = 
     except ValidationError as failure:
         errors = failure.errors()
     # A mistyped key also shows as a missing one, which is the less helpful of the two.
-    error = min(errors, key=lambda error: error["type"] != "extra_forbidden")
-    line = line_of(Path(file), error["loc"], error["input"]) if file and Path(file).is_file() else None
-    raise UserError((f"{file}, line {line}: " if line else "") + _explain(kind, error, errors, prefix))
+    unknown_keys = [error for error in errors if error["type"] == "extra_forbidden"]
+    error = unknown_keys[0] if unknown_keys else errors[0]
+    message = _explain(kind, error, errors, prefix)
+    if file and Path(file).is_file():
+        line = line_of(Path(file), error["loc"], error["input"])
+        if line:
+            message = f"{file}, line {line}: {message}"
+    raise UserError(message)
 
 
 def _explain(kind: type[Settings], error: ErrorDetails, errors: list[ErrorDetails], prefix: str) -> str:
     key = _dotted(error["loc"], prefix)
     if error["type"] == "extra_forbidden":
-        close = _closest(re.sub(r"\.\d+", "", key), dict(_settings(kind, prefix)))
-        return f"{key} is not a setting; " + (f"did you mean {close}?" if close else "see docs/settings.md")
+        without_indices = re.sub(r"\.\d+", "", key)
+        closest = _closest(without_indices, dict(_settings(kind, prefix)))
+        if closest:
+            return f"{key} is not a setting; did you mean {closest}?"
+        return f"{key} is not a setting; see docs/settings.md"
     if error["type"] == "missing":
         return f"{key} is missing; add it to the job, or give --set {key}=VALUE"
+
     # Each alternative of a union reports on its own.
-    wants = dict.fromkeys(
-        other["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        for other in errors
-        if _dotted(other["loc"], prefix) == key
-    )
-    value = "empty" if error["input"] is None else repr(error["input"])
-    found = "" if isinstance(error["input"], dict) else f" is {value}"
-    return f"{key}{found}: {', or '.join(wants)}".removeprefix(": ")
+    demands = []
+    for other in errors:
+        demand = other["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if _dotted(other["loc"], prefix) == key and demand not in demands:
+            demands.append(demand)
+    wanted = ", or ".join(demands)
+    if error["input"] is None:
+        return f"{key} is empty: {wanted}"
+    if not isinstance(error["input"], dict):
+        return f"{key} is {error['input']!r}: {wanted}"
+    if key:
+        return f"{key}: {wanted}"
+    return wanted
 
 
 def _dotted(location: tuple[int | str, ...], prefix: str) -> str:
-    unions = ("constrained-", "literal[", "function-", "list[", "dict[")
-    parts = [str(part) for part in location if part not in ("int", "str", "bool", "float")]
-    return prefix + ".".join(part for part in parts if not part.startswith(unions))
+    keys = []
+    for part in map(str, location):
+        if part not in UNION_TYPES and not part.startswith(UNION_PREFIXES):
+            keys.append(part)
+    return prefix + ".".join(keys)
 
 
 def _closest(key: str, known: Collection[str]) -> str | None:
-    """The key's longer or slightly different sibling, or the same name in another section."""
+    """The same name deeper in the key's section; else a sibling that is longer, or spelled nearly alike."""
     section, dot, name = key.rpartition(".")
-    siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == section]
-    close = [each for each in siblings if each.startswith(name)] or difflib.get_close_matches(name, siblings, n=1)
-    elsewhere = (each for each in known if each.endswith(f".{name}") and each.startswith(section))
-    return next(elsewhere, section + dot + close[0] if close else None)
+    siblings = []
+    for known_key in known:
+        if known_key.startswith(section) and known_key.endswith(f".{name}"):
+            return known_key
+        known_section, _, known_name = known_key.rpartition(".")
+        if known_section == section:
+            siblings.append(known_name)
+    close = [sibling for sibling in siblings if sibling.startswith(name)]
+    if not close:
+        close = difflib.get_close_matches(name, siblings, n=1)
+    if not close:
+        return None
+    return section + dot + close[0]
 
 
 def _settings(annotation: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -82,7 +111,9 @@ def _settings(annotation: Any, prefix: str) -> Iterator[tuple[str, Any]]:
 
 def typed_value(key: str, text: str) -> Any:
     """The value of `--set key=text`: YAML, except that a setting which takes text gets it as it was typed."""
-    kind = dict([*_settings(Job, ""), *_settings(Cluster, "cluster.")]).get(key)
-    if kind in (str, str | None) and not re.fullmatch(r"""null|"[^"]*"|'[^']*'""", text):
+    types = dict(_settings(Job, "")) | dict(_settings(Cluster, "cluster."))
+    takes_text = types.get(key) in (str, str | None)
+    is_null_or_quoted = re.fullmatch(r"""null|"[^"]*"|'[^']*'""", text)
+    if takes_text and not is_null_or_quoted:
         return text
     return parse_yaml(text, f"--set {key}")
