@@ -42,7 +42,7 @@ ChooseColumns = Callable[[Mapping[str, bool]], Collection[str]]
 
 
 @dataclass(kw_only=True)
-class Origin:
+class FilePart:
     """A file from some byte on. The lines before that byte are counted only if a message needs them."""
 
     path: Path
@@ -71,7 +71,7 @@ class Record:
     """A row as its file has it."""
 
     fields: dict[str, Any]
-    origin: Origin
+    origin: FilePart
     number: int
 
     @property
@@ -144,7 +144,7 @@ def _open(path: Path) -> IO[bytes]:
     return path.open("rb", buffering=BLOCK_BYTES)
 
 
-def _lines(file: IO[bytes], origin: Origin, stop: float = math.inf) -> Iterator[tuple[int, bytes]]:
+def _lines(file: IO[bytes], origin: FilePart, stop: float = math.inf) -> Iterator[tuple[int, bytes]]:
     """The numbered lines that start before byte `stop`."""
     number = 0
     position = origin.start
@@ -159,14 +159,14 @@ def _lines(file: IO[bytes], origin: Origin, stop: float = math.inf) -> Iterator[
         yield number, line
 
 
-def _decoded(line: bytes, origin: Origin, number: int) -> str:
+def _decoded(line: bytes, origin: FilePart, number: int) -> str:
     try:
         return line.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{origin.at(number)}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
-def _parse(text: bytes, origin: Origin, number: int) -> Any:
+def _parse(text: bytes, origin: FilePart, number: int) -> Any:
     """The JSON that starts at line `number`. Unlike orjson, this parser keeps long integers exact and takes NaN."""
     try:
         return from_json(text.removeprefix(BOM_UTF8), cache_strings="keys")
@@ -181,7 +181,7 @@ def _parse(text: bytes, origin: Origin, number: int) -> Any:
         raise UserError(f"{origin.at(number)}: not valid JSON: {cause} at column {column}") from error
 
 
-def _record(value: object, origin: Origin, number: int) -> Record:
+def _record(value: object, origin: FilePart, number: int) -> Record:
     if not isinstance(value, dict):
         raise UserError(f'{origin.at(number)}: a row must be an object such as {{"question": ...}}, not {value!r:.40}')
     return Record(value, origin, number)
@@ -212,7 +212,7 @@ def _json_lines(path: Path, shard: int, shards: int) -> Iterator[Record]:
     """A shard has the lines that start in its range of bytes; in a gzipped file, every n-th line."""
     with _open(path) as file:
         if is_gzipped(path):
-            origin = Origin(path=path)
+            origin = FilePart(path=path)
             lines: Iterator[tuple[int, bytes]] = islice(_lines(file, origin), shard, None, shards)
         else:
             size = path.stat().st_size
@@ -221,7 +221,7 @@ def _json_lines(path: Path, shard: int, shards: int) -> Iterator[Record]:
             if start:  # Pass over the rest of a line that starts in the shard before.
                 file.seek(start - 1)
                 file.readline(MAX_ROW_BYTES + 1)
-            origin = Origin(path=path, start=file.tell())
+            origin = FilePart(path=path, start=file.tell())
             lines = _lines(file, origin, stop)
         for number, line in lines:
             if line.removeprefix(BOM_UTF8).lstrip():
@@ -236,8 +236,8 @@ def _json_document(path: Path, shard: int, shards: int) -> Iterator[Record]:
         text = file.read(MAX_JSON_BYTES + 1)
     if len(text) > MAX_JSON_BYTES:
         raise too_large
-    rows = _rows_in(_parse(text, Origin(path=path), 1))
-    origin = Origin(path=path, unit="row")
+    rows = _rows_in(_parse(text, FilePart(path=path), 1))
+    origin = FilePart(path=path, unit="row")
     for index in range(shard, len(rows), shards):
         yield _record(rows[index], origin, index + 1)
 
@@ -266,7 +266,7 @@ def _is_pandas_column(value: object) -> bool:
 
 def _table(path: Path, headings: Collection[str]) -> Iterator[Record]:
     csv.field_size_limit(MAX_ROW_BYTES)
-    origin = Origin(path=path)
+    origin = FilePart(path=path)
     with _open(path) as file:
         lines = _text_lines(file, origin)
         top = list(islice(lines, MAX_TITLE_LINES))
@@ -297,7 +297,7 @@ def _table(path: Path, headings: Collection[str]) -> Iterator[Record]:
             raise UserError(f"{origin.at(number)}: not a valid table: {cause}") from error
 
 
-def _text_lines(file: IO[bytes], origin: Origin) -> Iterator[str]:
+def _text_lines(file: IO[bytes], origin: FilePart) -> Iterator[str]:
     """Each ends in a line feed, whether the file has that, CRLF or a lone carriage return."""
     number = 0
     for _, up_to_line_feed in _lines(file, origin):
@@ -331,7 +331,7 @@ def _columnar(path: Path, shard: int, shards: int, choose: ChooseColumns | None)
     """A shard has every n-th row group of a Parquet file, or every n-th batch of an Arrow file."""
     import pyarrow
 
-    origin = Origin(path=path, unit="row")
+    origin = FilePart(path=path, unit="row")
     read_groups = parquet_groups if format_of(path) == "Parquet" else arrow_groups
     try:
         with _open_for_pyarrow(path) as file:

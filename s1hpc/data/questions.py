@@ -245,7 +245,7 @@ def said(row: MappedRecord, field: str, speaker: Literal["user", "assistant"]) -
 
 def _message_text(row: MappedRecord, field: str, message: dict[str, Any]) -> str:
     """Thinking that the message keeps apart comes first, in think tags."""
-    content = message.get("content", message.get("value"))
+    content: Any = message.get("content", message.get("value"))
     if _is_chat(content) and all(map(_is_text_part, content)):
         content = "".join(part["text"] for part in content)
     thinking = row.as_text(message.get("reasoning_content") or message.get("thinking"), field)

@@ -8,7 +8,7 @@ from s1hpc.data.columns import CHOICE_KEYS, HEADINGS, MappedRecord, layout, map_
 from s1hpc.data.demo import GENERATORS
 from s1hpc.data.folders import data_folder_files as data_folder_files
 from s1hpc.data.folders import split_files
-from s1hpc.data.formats import ChooseColumns, Origin, Record, is_empty, plain, read_file
+from s1hpc.data.formats import ChooseColumns, FilePart, Record, is_empty, plain, read_file
 from s1hpc.data.hub import hub_files
 from s1hpc.data.questions import choice_columns
 from s1hpc.errors import UserError
@@ -63,7 +63,7 @@ def source_files(source: Source, run: Run | None, usual_split: str) -> list[Path
 
 
 def _generated_records(generator: str, shard: int, shards: int) -> Iterator[Record]:
-    origin = Origin(path=Path(generator), unit="row")
+    origin = FilePart(path=Path(generator), unit="row")
     rows = GENERATORS[generator]()
     for index in range(shard, len(rows), shards):
         yield Record(dict(rows[index]), origin, index + 1)
