@@ -1,8 +1,9 @@
-"""The commands that follow a run."""
+"""The commands that follow a run, and those that end or undo its work."""
 
 import json
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
@@ -81,4 +82,24 @@ def cancel(run: str) -> None:
         click.echo("Nothing is queued or running.")
 
 
-COMMANDS = [status, wait, logs, cancel]
+@click.command()
+@click.argument("run")
+@click.argument("step")
+def reset(run: str, step: str) -> None:
+    """Set a step's result aside, so that the next command does it afresh.
+
+    The steps that were made from it are done again too. Nothing is deleted.
+    """
+    to_do = api.reset(run, step)
+    [after] = api.status(run)
+    results = short_path(Path(after.run, "results"))
+    click.echo(plain(f"Set aside the result of {step}. Nothing was deleted: its files are still in {results}"))
+    click.echo(plain(f"To do again: {', '.join(to_do)}"))
+
+    was_submitted = any(each.jobs for each in after.steps)
+    command = "submit" if was_submitted else "run"
+    stages = dict.fromkeys(each.stage for each in after.steps if each.name in to_do)
+    click.echo(plain(f"Next: s1hpc {command} {' '.join(stages)} --run {short_path(after.run)}"))
+
+
+COMMANDS = [status, wait, logs, cancel, reset]

@@ -81,7 +81,7 @@ class Snapshot:
     @cached_property
     def steps_to_do(self) -> list[Step]:
         """Those before the report that have not finished. A step whose files were removed afterwards has finished."""
-        finished = {name for name, result in self.results.items() if result.done or result.removed}
+        finished = {name for name, result in self.results.items() if result.finished}
         return [step for step in self.steps if step.name not in finished and not step.plays(Role.REPORT)]
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import html
 import re
+import shutil
 
 import pytest
 
@@ -11,7 +12,7 @@ from s1hpc import api
 from s1hpc.errors import UserError
 from s1hpc.report.cells import SettingKind
 from s1hpc.report.summary import summarise
-from s1hpc.store.files import write_json
+from s1hpc.store.files import write_json, write_text
 
 
 def test_exporting_a_run_without_a_graded_answer_fails_in_one_line(tmp_path):
@@ -33,6 +34,24 @@ def test_the_export_names_the_first_step_that_the_answers_wait_for(tmp_path):
 
 def test_a_run_that_evaluates_nothing_exports_no_rows(tmp_path):
     assert list(api.export(fake_run(tmp_path, models={}, trained=True).path)) == []
+
+
+@pytest.mark.parametrize(
+    ("deleted", "figures"), [("select", ["training"]), ("train", ["curation"]), ("select train", [])]
+)
+def test_scores_outlive_deleted_steps_and_the_report_shows_what_is_left(tmp_path, deleted, figures):
+    run = fake_run(tmp_path / "run", models={"trained": ["cap16"]}, problems=sums("a", 3), trained=True)
+    results = run.results()
+    for name in deleted.split():
+        write_text(results[name].kept_id, results[name].id)  # As the first step that is made from it does.
+    rows, exported = summarise([run]).rows, list(api.export(run.path))
+    for name in deleted.split():
+        shutil.rmtree(results[name].folder)
+
+    report, folder = api.report(run.path, out=tmp_path / "out")
+    assert (report.rows, report.warnings) == (rows, [])
+    assert list(api.export(run.path)) == exported
+    assert {path.stem for path in folder.glob("*.png")} == {"scaling", *figures}
 
 
 def test_the_page_names_every_engine_that_decoded_a_models_answers(tmp_path):
