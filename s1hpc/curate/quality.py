@@ -16,11 +16,8 @@ MARKER_TOKENS = 128
 """More than a format's markers take."""
 
 # By a plain name, or by the hub id under which the paper's pool lists them. Omni-MATH and NuminaMath are not MATH.
-_FAMILIES = {
-    "aime": re.compile(r"(?:[^/]+/)?aime(?![a-z])", re.IGNORECASE),
-    "gpqa": re.compile(r"(?:[^/]+/)?gpqa(?![a-z])", re.IGNORECASE),
-    "math": re.compile(r"(?:[^/]+/)?openaimath(?![a-z])|math(?:$|/|[-_]train)", re.IGNORECASE),
-}
+_OWNER_AND_FAMILY = re.compile(r"(?:[^/]+/)?(aime|gpqa|openaimath)(?![a-z])", re.IGNORECASE)
+_PLAIN_MATH = re.compile(r"math(?:$|/|[-_]train)", re.IGNORECASE)
 _LIST_LABEL = re.compile(r"(?:^|[]*.?!:])[ \t]*p[1-9]\d{0,2}\.(?!\d)", re.MULTILINE)
 """`p12.` at the start of a line or sentence, but not `step1.` or `p1.5`."""
 _BOLD_NUMBER = re.compile(r"(?<![\w)\]}])\*\*[^\s\]*\d]*\d[^\s\]*]*\*\*")
@@ -38,9 +35,11 @@ class RowFault:
 
 def family(source: str) -> str | None:
     """`aime`, `gpqa` or `math`, for the sources that the paper treats apart."""
-    for name, pattern in _FAMILIES.items():
-        if pattern.match(source):
-            return name
+    match = _OWNER_AND_FAMILY.match(source)
+    if match:
+        return match[1].lower().removeprefix("openai")
+    if _PLAIN_MATH.match(source):
+        return "math"
     return None
 
 
