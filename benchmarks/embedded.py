@@ -10,23 +10,41 @@ import resource
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 
-from sweeping import Ids, alone, gsm8k_prompts, on_engine, stock, together, unopened_chat
+from sweeping import Ids, alone, count_identical, gsm8k_prompts, on_engine, stock, together, unopened_chat
 
 from s1hpc.engines.base import Engine, Request
 from s1hpc.engines.embedded.engine import EmbeddedEngine
-from s1hpc.generate.forcing import TokenFormat
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.shapes import known_shape
 from s1hpc.settings.evaluate import Budget
 
-PROBLEMS, TOKENS, CONTEXT, TARGET = 16, 64, 1024, 1.5
-CACHE_GIB, STEP_GIB = 0.25, 0.25
+PROBLEMS = 16
+TOKENS = 64
+CONTEXT = 1024
+TARGET = 1.5
+CACHE_GIB = 0.25
+STEP_GIB = 0.25
+FLOAT32_BYTES = 4
 
 
-def timed(work: Callable[[], list[Ids]]) -> tuple[list[Ids], float, float]:
-    cpu, wall = time.process_time(), time.perf_counter()
-    return work(), time.process_time() - cpu, time.perf_counter() - wall
+@dataclass(frozen=True, kw_only=True)
+class Timed:
+    ids: list[Ids]
+    cpu_seconds: float
+    wall_seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.cpu_seconds:.1f} ({self.wall_seconds:.1f})"
+
+
+def timed(work: Callable[[], list[Ids]]) -> Timed:
+    cpu = time.process_time()
+    wall = time.perf_counter()
+    ids = work()
+    return Timed(ids=ids, cpu_seconds=time.process_time() - cpu, wall_seconds=time.perf_counter() - wall)
 
 
 def peak_gib() -> float:
@@ -35,11 +53,13 @@ def peak_gib() -> float:
 
 def main() -> None:
     chat = unopened_chat()
-    prompts, rules = gsm8k_prompts(chat, PROBLEMS), TokenFormat.of(chat, TOKENS, CONTEXT)
-    plain = [Request(at, prompt, TOKENS, rules.turn_end.stop) for at, prompt in enumerate(prompts)]
+    prompts = gsm8k_prompts(chat, PROBLEMS)
+    token_format = TokenFormat.of(chat, TOKENS, CONTEXT)
+    stop = token_format.turn_end.stop_tokens
+    plain = [Request(id=id, prompt=prompt, max_tokens=TOKENS, stop=stop) for id, prompt in enumerate(prompts)]
     cap = Budget(f"cap{TOKENS}", TOKENS)
 
-    def on_new_engine(work: Callable[[Engine], list[Ids]]) -> tuple[list[Ids], float, float]:
+    def on_new_engine(work: Callable[[Engine], list[Ids]]) -> Timed:
         arguments = {"cache_gib": CACHE_GIB}
         with closing(EmbeddedEngine(chat.folder, "cpu", "float32", CONTEXT, len(chat.tokenizer), arguments)) as engine:
             return timed(partial(work, engine))
@@ -47,23 +67,25 @@ def main() -> None:
     before = peak_gib()
     ours = {"plain": on_new_engine(lambda engine: on_engine(engine, plain))}
     grown = peak_gib() - before
-    ours[cap.name] = on_new_engine(lambda engine: together(engine, prompts, [cap], rules)[cap.name])
+    ours[cap.name] = on_new_engine(lambda engine: together(engine, prompts, [cap], token_format)[cap.name])
     generate = stock(chat.folder, "float32")
-    theirs = {"plain": timed(lambda: generate(plain)), cap.name: timed(lambda: alone(generate, prompts, cap, rules))}
+    theirs = {
+        "plain": timed(lambda: generate(plain)),
+        cap.name: timed(lambda: alone(generate, prompts, cap, token_format)),
+    }
 
     print("| Setting | Embedded, CPU s (wall) | `model.generate` | Speed | Identical |\n|---|--:|--:|--:|--:|")
     met = True
-    for name, (ids, cpu, wall) in ours.items():
-        their_ids, their_cpu, their_wall = theirs[name]
-        same = sum(mine == stocks for mine, stocks in zip(ids, their_ids, strict=True))
-        met &= their_cpu / cpu >= TARGET and same == len(ids)
-        print(
-            f"| {name} | {cpu:.1f} ({wall:.1f}) | {their_cpu:.1f} ({their_wall:.1f}) | {their_cpu / cpu:.1f}x "
-            f"| {same} of {len(ids)} |"
-        )
+    for name, embedded in ours.items():
+        reference = theirs[name]
+        speed = reference.cpu_seconds / embedded.cpu_seconds
+        identical = count_identical(embedded.ids, reference.ids)
+        if speed < TARGET or identical < len(embedded.ids):
+            met = False
+        print(f"| {name} | {embedded} | {reference} | {speed:.1f}x | {identical} of {len(embedded.ids)} |")
     shape = known_shape(str(chat.folder))
     assert shape
-    weights = (shape.parameters + shape.vocab_size * shape.hidden_size) * 4 / 2**30
+    weights = (shape.parameters + shape.vocab_size * shape.hidden_size) * FLOAT32_BYTES / 2**30
     checkpoint = (chat.folder / "model.safetensors").stat().st_size / 2**30
     bound = weights + checkpoint + CACHE_GIB + STEP_GIB
     print(f"target {TARGET}x; load {os.getloadavg()[0]:.1f}")
@@ -71,7 +93,8 @@ def main() -> None:
         f"peak memory grew by {grown:.2f} GiB, loading included; the bound is {bound:.2f}: weights {weights:.2f} "
         f"with a copy of the tied embedding, mapped checkpoint {checkpoint:.2f}, KV cache {CACHE_GIB}, step {STEP_GIB}"
     )
-    raise SystemExit(not met or grown > bound)
+    if not met or grown > bound:
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":

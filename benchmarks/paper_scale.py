@@ -13,7 +13,7 @@ from contextlib import closing
 import numpy as np
 from sweeping import MODEL, Ids, public, together
 
-from s1hpc.generate.forcing import TokenFormat
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
 from s1hpc.models.shapes import known_shape
@@ -22,10 +22,14 @@ from s1hpc.store.files import read_json
 from scripted_vllm import open_scripted
 
 TARGET = 3
-CONTEXT, AUTO = 32768, 29866
+CONTEXT = 32768
+AUTO = 29866
+"""The cap of the settings that have none."""
 BUDGETS = [Budget(f"cap{cap}", cap) for cap in (500, 1000, 2000, 4000, 8000, 16000)]
 BUDGETS += [Budget(f"wait{waits}", AUTO, waits) for waits in (0, 1, 2, 4, 6)]
-ANSWER_AFTER_END, ANSWER_AFTER_CUT = 700, 15
+ANSWER_AFTER_END = 700
+ANSWER_AFTER_CUT = 15
+BFLOAT16_BYTES = 2
 WORD = 1000
 
 USABLE_GIB = 79.6 * 0.92 - 3
@@ -35,7 +39,8 @@ USABLE_GIB = 79.6 * 0.92 - 3
 def cache_tokens(gpus: int) -> int:
     shape = known_shape("Qwen/Qwen2.5-32B-Instruct")
     assert shape
-    return int((gpus * USABLE_GIB * 2**30 / 2 - shape.parameters) / shape.kv_values_per_token)
+    values = gpus * USABLE_GIB * 2**30 / BFLOAT16_BYTES
+    return int((values - shape.parameters) / shape.kv_values_per_token)
 
 
 def natural_ends() -> list[set[int]]:
@@ -46,26 +51,30 @@ def natural_ends() -> list[set[int]]:
     """
     runs = read_json(public("paper/aime24_per_problem.json"))["runs"]
     known = (runs[name]["thinking_tokens"] for name in ("forcing8k", "forcingignore4wait", "forcingignore6wait"))
-    return [
-        {round(length) + 1 for length in np.interp(range(7), [0, 4, 6], lengths)} if lengths[1] + 1 < AUTO else set()
-        for lengths in zip(*known, strict=True)
-    ]
+    ends: list[set[int]] = []
+    for at_0, at_4, at_6 in zip(*known, strict=True):
+        if at_4 + 1 >= AUTO:
+            ends.append(set())
+            continue
+        lengths = np.interp(range(7), [0, 4, 6], [at_0, at_4, at_6])
+        ends.append({round(length) + 1 for length in lengths})
+    return ends
 
 
 class Script:
     """The model: it repeats one word, and ends where the real one did."""
 
-    def __init__(self, chat: Chat, rules: TokenFormat, problems: int) -> None:
+    def __init__(self, chat: Chat, token_format: TokenFormat, problems: int) -> None:
         lines = public("data/benchmarks/aime24.jsonl").read_bytes().splitlines()[:problems]
         self.prompts = [chat.thinking_ids(json.loads(line)["problem"]) for line in lines]
         self._ends = natural_ends()
-        self._rules = rules
-        (self._end_thinking,) = rules.thinking_end.stop - rules.turn_end.stop
+        self._token_format = token_format
+        (self._end_thinking,) = token_format.thinking_end.stop_tokens - token_format.turn_end.stop_tokens
 
     def generate(self, ids: Ids, most: int, stop_ids: Ids, least: int) -> Ids:
         if self._end_thinking in stop_ids:
             return self._thinking(ids, most)
-        was_cut = ids[-len(self._rules.halt) :] == self._rules.halt
+        was_cut = ids[-len(self._token_format.halt) :] == self._token_format.halt
         length = ANSWER_AFTER_CUT if was_cut else ANSWER_AFTER_END
         return [WORD] * (length - 1) + stop_ids[:1]
 
@@ -78,7 +87,7 @@ class Script:
         return [WORD] * min(ahead) + [self._end_thinking]
 
 
-def simulate(gpus: int, chat: Chat, rules: TokenFormat, script: Script, watermark: float) -> float:
+def simulate(gpus: int, chat: Chat, token_format: TokenFormat, script: Script, watermark: float) -> float:
     engine, worker = open_scripted(
         chat.folder,
         script.generate,
@@ -88,14 +97,16 @@ def simulate(gpus: int, chat: Chat, rules: TokenFormat, script: Script, watermar
         watermark=watermark,
         hf_overrides={"max_position_embeddings": CONTEXT},
     )
-    totals, results = [], []
+    totals = []
+    results = []
     with closing(engine):
         for title, runs in (("One run", [BUDGETS]), ("One run for each setting", [[budget] for budget in BUDGETS])):
             worker.counts.clear()
-            decoded, result = engine.decoded, dict[str, list[Ids]]()
+            decoded = engine.decoded
+            result: dict[str, list[Ids]] = {}
             for budgets in runs:
                 assert engine._engine.reset_prefix_cache()
-                result |= together(engine, script.prompts, budgets, rules)
+                result |= together(engine, script.prompts, budgets, token_format)
             totals.append(worker.counts["tokens"])
             results.append(result)
             print(
@@ -115,13 +126,14 @@ def main() -> None:
     arguments = parser.parse_args()
     chat = Chat.load(model_folder(MODEL, None), "s1")
     chat.context = CONTEXT
-    rules = TokenFormat.of(chat, max_answer=2048)
-    script = Script(chat, rules, arguments.problems)
+    token_format = TokenFormat.of(chat, max_answer=2048)
+    script = Script(chat, token_format, arguments.problems)
     print("| H100s | KV tokens | | Decoded | Through the model | Steps |\n|--:|--:|---|--:|--:|--:|")
-    ratios = {gpus: simulate(gpus, chat, rules, script, arguments.watermark) for gpus in arguments.gpus}
+    ratios = {gpus: simulate(gpus, chat, token_format, script, arguments.watermark) for gpus in arguments.gpus}
     for gpus, ratio in ratios.items():
         print(f"simulated, {gpus} x H100: {ratio:.2f}x fewer tokens through the model (target {TARGET}x)")
-    raise SystemExit(min(ratios.values()) < TARGET)
+    if min(ratios.values()) < TARGET:
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":

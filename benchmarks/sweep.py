@@ -16,17 +16,20 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from sweeping import Generate, Ids, alone, gsm8k_prompts, on_engine, stock, together, unopened_chat
+from sweeping import Generate, Ids, alone, count_identical, gsm8k_prompts, on_engine, stock, together, unopened_chat
 
 from s1hpc.engines.base import Request
 from s1hpc.engines.registry import open_engine
-from s1hpc.generate.forcing import TokenFormat
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.settings.evaluate import Budget
 from s1hpc.store.files import digest, read_json, write_json
 
 BUDGETS = [Budget(f"cap{2**n}", 2**n) for n in range(3, 10)] + [Budget(f"wait{n}", 512, n) for n in (1, 2, 4, 6)]
 RUNS = ["together", *(budget.name for budget in BUDGETS)]
-PROBLEMS, MAX_ANSWER, CONTEXT, TARGET = 16, 64, 1024, 4
+PROBLEMS = 16
+MAX_ANSWER = 64
+CONTEXT = 1024
+TARGET = 4
 
 
 def clocks() -> Counter[str]:
@@ -37,7 +40,8 @@ class Recorded:
     """`model.generate` keeps nothing between calls, so a call that recurs is timed once and counted each time."""
 
     def __init__(self, generate: Generate, folder: Path) -> None:
-        self._generate, self._folder = generate, folder
+        self._generate = generate
+        self._folder = folder
         self.cost = Counter[str]()
 
     def __call__(self, batch: list[Request]) -> list[Ids]:
@@ -55,12 +59,15 @@ class Recorded:
 def measure(name: str, runs: list[str], problems: int, out: Path) -> None:
     """A start-up is all that this process does before the first request, imports included."""
     chat = unopened_chat()
-    prompts, rules = gsm8k_prompts(chat, problems), TokenFormat.of(chat, MAX_ANSWER, CONTEXT)
+    prompts = gsm8k_prompts(chat, problems)
+    token_format = TokenFormat.of(chat, MAX_ANSWER, CONTEXT)
     engine: Any = None
     if name == "vllm" or "together" in runs:
         size = len(chat.tokenizer)
         engine = open_engine(name, chat.folder, device="cpu", dtype="float32", context=CONTEXT, vocabulary=size)
-    generate = stock(chat.folder, "float32") if name != "vllm" and runs != ["together"] else None
+    generate = None
+    if name != "vllm" and runs != ["together"]:
+        generate = stock(chat.folder, "float32")
     start_up = time.process_time()
 
     def counts() -> Counter[str]:
@@ -70,42 +77,53 @@ def measure(name: str, runs: list[str], problems: int, out: Path) -> None:
         budget = next((budget for budget in BUDGETS if budget.name == run), None)
         if budget and generate:
             recorded = Recorded(generate, out / "calls")
-            ids, cost = {run: alone(recorded, prompts, budget, rules)}, recorded.cost
+            ids = {run: alone(recorded, prompts, budget, token_format)}
+            cost = recorded.cost
         else:
             if name == "vllm":
                 assert engine._engine.reset_prefix_cache()
             before = counts()
             if budget:
-                ids = {run: alone(partial(on_engine, engine), prompts, budget, rules)}
+                ids = {run: alone(partial(on_engine, engine), prompts, budget, token_format)}
             else:
-                ids = together(engine, prompts, BUDGETS, rules)
+                ids = together(engine, prompts, BUDGETS, token_format)
             cost = counts() - before
         write_json(out / f"{run}.json", {"ids": ids, "load": os.getloadavg()[0], "start_up": start_up, **cost})
         print(f"{run}: {cost['cpu']:.1f} CPU seconds", flush=True)
 
 
+def print_total(title: str, runs: list[dict[str, Any]]) -> dict[str, float]:
+    """Print the runs' row of the table, and return their sums."""
+    total = {}
+    for key in ("decoded", "prefilled", "cpu", "start_up", "wall"):
+        total[key] = sum(run[key] for run in runs)
+    total["with_start_up"] = total["cpu"] + total["start_up"]
+    load = mean(run["load"] for run in runs)
+    print(
+        f"| {title} | {total['decoded']:,} | {total['prefilled']:,} | {total['cpu']:.0f} "
+        f"| {total['with_start_up']:.0f} | {total['wall']:.0f} | {load:.1f} |"
+    )
+    return total
+
+
 def report(out: Path) -> None:
-    ours, *separate = (read_json(out / f"{run}.json") for run in RUNS)
+    shared, *separate = (read_json(out / f"{run}.json") for run in RUNS)
     print("| | Decoded | Prefilled | CPU seconds | With start-ups | Wall seconds | Load |\n|---" + "|--:" * 6 + "|")
-    seconds = []
-    for title, runs in ("One run for each setting", separate), ("One run", [ours]):
-        total = {key: sum(run[key] for run in runs) for key in ("decoded", "prefilled", "cpu", "start_up", "wall")}
-        seconds.append((total["cpu"], total["cpu"] + total["start_up"]))
-        print(
-            f"| {title} | {total['decoded']:,} | {total['prefilled']:,} | {seconds[-1][0]:.0f} | {seconds[-1][1]:.0f} "
-            f"| {total['wall']:.0f} | {mean(run['load'] for run in runs):.1f} |"
-        )
-    bare, started = (theirs / mine for theirs, mine in zip(*seconds, strict=True))
-    print(f"{bare:.1f}x less engine time (target {TARGET}x); {started:.1f}x with start-ups")
-    pairs = [
-        pair
-        for run in separate
-        for name, ids in run["ids"].items()
-        for pair in zip(ids, ours["ids"][name], strict=True)
-    ]
-    same = sum(theirs == mine for theirs, mine in pairs)
-    print(f"{same} of {len(pairs)} thinkings and answers have identical tokens")
-    raise SystemExit(bare < TARGET or same < len(pairs))
+    theirs = print_total("One run for each setting", separate)
+    ours = print_total("One run", [shared])
+    speed_up = theirs["cpu"] / ours["cpu"]
+    with_start_ups = theirs["with_start_up"] / ours["with_start_up"]
+    print(f"{speed_up:.1f}x less engine time (target {TARGET}x); {with_start_ups:.1f}x with start-ups")
+
+    identical = 0
+    compared = 0
+    for run in separate:
+        for name, ids in run["ids"].items():
+            identical += count_identical(shared["ids"][name], ids)
+            compared += len(ids)
+    print(f"{identical} of {compared} thinkings and answers have identical tokens")
+    if speed_up < TARGET or identical < compared:
+        raise SystemExit(1)
 
 
 def main() -> None:
@@ -120,7 +138,10 @@ def main() -> None:
     def missing() -> list[str]:
         return [run for run in RUNS if not (out / f"{run}.json").exists()]
 
-    if runs := arguments.runs or missing():
+    runs = arguments.runs
+    if runs is None:
+        runs = missing()
+    if runs:
         measure(arguments.engine, runs, arguments.problems, out)
     if not missing():
         report(out)

@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from s1hpc.engines.base import Engine, Request, Sampling
-from s1hpc.generate.driver import Driver, Sample
-from s1hpc.generate.forcing import BudgetForcing, TokenFormat
+from s1hpc.generate.driver import EngineDriver, SampleInProgress
+from s1hpc.generate.forcing import BudgetForcing
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
 from s1hpc.settings.evaluate import Budget
@@ -18,6 +18,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Ids = list[int]
 Generate = Callable[[list[Request]], list[Ids]]
 """Greedy, on a batch whose requests have the same `stop` and `min_tokens`."""
+PADDING = -1
 
 
 def public(name: str) -> Path:
@@ -39,46 +40,75 @@ def gsm8k_prompts(chat: Chat, count: int) -> list[Ids]:
 
 
 def together(
-    engine: Engine, prompts: Sequence[Ids], budgets: Sequence[Budget], rules: TokenFormat
+    engine: Engine, prompts: Sequence[Ids], budgets: Sequence[Budget], token_format: TokenFormat
 ) -> dict[str, list[Ids]]:
-    """The package's way. For each setting, each problem's thinking and then its answer."""
-    driver = Driver(lambda: engine, Sampling(), seed=0, memo=None)
-    machines = [BudgetForcing(prompt, budgets, rules) for prompt in prompts]
-    for number, machine in enumerate(machines):
-        driver.admit(Sample(str(number), 0, machine, None))
+    """The package's way. For each budget, each problem's thinking and then its answer."""
+    driver = EngineDriver(lambda: engine, Sampling(), seed=0, cache=None)
+    forcings = [BudgetForcing(prompt, budgets, token_format) for prompt in prompts]
+    for problem, forcing in enumerate(forcings):
+        driver.admit(SampleInProgress(question=str(problem), forced=forcing))
     finished = 0
-    while finished < len(machines):
+    while finished < len(forcings):
         finished += len(driver.step())
-    outcomes = {budget.name: [machine.outcome(budget.name) for machine in machines] for budget in budgets}
-    return {name: [ids for each in column for ids in (each.thinking, each.answer)] for name, column in outcomes.items()}
+
+    written: dict[str, list[Ids]] = {budget.name: [] for budget in budgets}
+    for budget in budgets:
+        for forcing in forcings:
+            result = forcing.result(budget)
+            written[budget.name] += [result.thinking, result.answer]
+    return written
 
 
-def alone(generate: Generate, prompts: Sequence[Ids], budget: Budget, rules: TokenFormat) -> list[Ids]:
-    """The reference's way with one setting: a batch for each round of thinking, and one for the answers."""
+def alone(generate: Generate, prompts: Sequence[Ids], budget: Budget, token_format: TokenFormat) -> list[Ids]:
+    """The reference's way with one budget: a batch for each round of thinking, and one for the answers."""
+    thinking, ended = _think_alone(generate, prompts, budget, token_format)
+    stop = token_format.turn_end.stop_tokens
+    batch = []
+    for problem, prompt in enumerate(prompts):
+        if problem in ended:
+            delimiter = token_format.close
+        elif token_format.detokenize(thinking[problem]).endswith("\n"):
+            delimiter = token_format.halt
+        else:
+            delimiter = token_format.halt_on_new_line
+        ids = prompt + thinking[problem] + delimiter
+        batch.append(Request(id=problem, prompt=ids, max_tokens=token_format.max_answer, stop=stop))
+
+    written = []
+    for problem, answer in enumerate(generate(batch)):
+        written += [thinking[problem], _without(stop, answer)]
+    return written
+
+
+def _think_alone(
+    generate: Generate, prompts: Sequence[Ids], budget: Budget, token_format: TokenFormat
+) -> tuple[list[Ids], set[int]]:
+    """Each problem's thinking, and the problems whose thinking the model ended."""
     assert budget.cap
+    stop = token_format.thinking_end.stop_tokens
     thinking: list[Ids] = [[] for _ in prompts]
     ended = set(range(len(prompts)))
-    for refused in range(budget.waits + 1):
-        for at in ended if refused else ():
-            thinking[at] = (thinking[at] + rules.wait)[: budget.cap]
-        batch = [
-            Request(at, prompts[at] + thinking[at], left, rules.thinking_end.stop, min_tokens=min(refused, 1))
-            for at in sorted(ended)
-            if (left := budget.cap - len(thinking[at]))
-        ]
+    for waits in range(budget.waits + 1):
+        batch = []
+        for problem in sorted(ended):
+            if waits:
+                thinking[problem] = (thinking[problem] + token_format.wait)[: budget.cap]
+            left = budget.cap - len(thinking[problem])
+            if left:
+                ids = prompts[problem] + thinking[problem]
+                batch.append(Request(id=problem, prompt=ids, max_tokens=left, stop=stop, min_tokens=min(waits, 1)))
         ended.clear()
-        for request, new in zip(batch, generate(batch) if batch else [], strict=True):
-            if new[-1] in request.stop:
+        if not batch:
+            break
+        for request, new in zip(batch, generate(batch), strict=True):
+            if new[-1] in stop:
                 ended.add(request.id)
-            thinking[request.id] += [token for token in new if token not in request.stop]
+            thinking[request.id] += _without(stop, new)
+    return thinking, ended
 
-    batch = []
-    for at, prompt in enumerate(prompts):
-        halt = rules.halt if rules.decode(thinking[at]).endswith("\n") else rules.halt_on_new_line
-        ids = prompt + thinking[at] + (rules.close if at in ended else halt)
-        batch.append(Request(at, ids, rules.max_answer, rules.turn_end.stop))
-    answers = [[token for token in new if token not in rules.turn_end.stop] for new in generate(batch)]
-    return [ids for pair in zip(thinking, answers, strict=True) for ids in pair]
+
+def _without(stop: frozenset[int], ids: Ids) -> Ids:
+    return [token for token in ids if token not in stop]
 
 
 def on_engine(engine: Engine, batch: list[Request]) -> list[Ids]:
@@ -89,8 +119,13 @@ def on_engine(engine: Engine, batch: list[Request]) -> list[Ids]:
     while running:
         for output in engine.step():
             written[output.id] += output.tokens
-            running -= bool(output.finish)
+            if output.finish:
+                running -= 1
     return list(written.values())
+
+
+def count_identical(ours: Sequence[Ids], theirs: Sequence[Ids]) -> int:
+    return len([ids for ids, other in zip(ours, theirs, strict=True) if ids == other])
 
 
 def stock(folder: Path, dtype: str) -> Generate:
@@ -100,23 +135,33 @@ def stock(folder: Path, dtype: str) -> Generate:
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
 
-    def full(ends: torch.Tensor, ids: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
-        return ends <= ids.shape[1]
-
     def generate(batch: list[Request]) -> list[Ids]:
-        width, stop = max(len(request.prompt) for request in batch), batch[0].stop
-        ids = torch.tensor([[-1] * (width - len(request.prompt)) + list(request.prompt) for request in batch])
+        width = max(len(request.prompt) for request in batch)
+        ids = torch.tensor([[PADDING] * (width - len(request.prompt)) + list(request.prompt) for request in batch])
         limits = torch.tensor([request.max_tokens for request in batch])
-        rows = model.generate(
+
+        def at_own_limit(so_far: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+            return so_far.shape[1] >= width + limits
+
+        output = model.generate(
             ids.clamp(min=0),
-            attention_mask=(ids >= 0).long(),
+            attention_mask=(ids != PADDING).long(),
             do_sample=False,
             max_new_tokens=int(limits.max()),
             min_new_tokens=batch[0].min_tokens,
-            eos_token_id=sorted(stop),
-            stopping_criteria=StoppingCriteriaList([partial(full, width + limits)]),
-        )[:, width:].tolist()
-        ends = [next((at + 1 for at, token in enumerate(row) if token in stop), len(row)) for row in rows]
-        return [row[: min(end, request.max_tokens)] for row, end, request in zip(rows, ends, batch, strict=True)]
+            eos_token_id=sorted(batch[0].stop),
+            stopping_criteria=StoppingCriteriaList([at_own_limit]),
+        )
+        rows = output[:, width:].tolist()
+        return [_unpadded(row, request) for row, request in zip(rows, batch, strict=True)]
 
     return generate
+
+
+def _unpadded(row: Ids, request: Request) -> Ids:
+    """Up to the request's limit, or its first stop token."""
+    row = row[: request.max_tokens]
+    for index, token in enumerate(row):
+        if token in request.stop:
+            return row[: index + 1]
+    return row

@@ -4,12 +4,13 @@ import random
 import zlib
 from array import array
 from contextlib import closing
+from dataclasses import astuple
 
 from s1hpc.engines.base import Output, Sampling
+from s1hpc.evaluate.decode import sample_factory
 from s1hpc.generate.cache import GenerationCache
 from s1hpc.generate.decoder import decode_all
-from s1hpc.generate.driver import Driver
-from s1hpc.generate.forcing import BudgetForcing, PlainGeneration
+from s1hpc.generate.driver import EngineDriver
 from s1hpc.store.task import Task
 
 GREEDY = Sampling()
@@ -98,22 +99,15 @@ class ScriptedEngine:
         pass
 
 
-def sweep(engine, chat, rules, questions, budgets, sampling=GREEDY, samples=1, seed=0, store=None, **task):
-    """Each outcome, as a tuple, by question, sample and setting."""
-    forced = [budget for budget in budgets if budget.forced]
-    plain = [budget for budget in budgets if not budget.forced]
-
-    def machines(question):
-        return (
-            BudgetForcing(chat.thinking_ids(question), forced, rules) if forced else None,
-            PlainGeneration(chat.plain_ids(question), plain[0].cap, rules) if plain else None,
-        )
-
-    outcomes = {}
+def sweep(engine, chat, token_format, questions, budgets, sampling=GREEDY, samples=1, seed=0, store=None, **task):
+    """Each thinking and answer, as a tuple, by question, sample and budget."""
     wanted = dict.fromkeys(questions, range(samples))
-    with closing(Driver(lambda: engine, sampling, seed, store and GenerationCache(store))) as driver:
-        for question, sample in decode_all(driver, wanted, machines, Task(None, None, None, **task)):
+    new_sample = sample_factory(chat, token_format, budgets)
+    cache = GenerationCache(store) if store else None
+    results = {}
+    with closing(EngineDriver(lambda: engine, sampling, seed, cache)) as driver:
+        for sample in decode_all(driver, wanted, new_sample, Task(None, None, None, **task)):
             for budget in budgets:
-                outcome = sample.forced.outcome(budget.name) if budget.forced else sample.plain.outcome()
-                outcomes[question, sample.number, budget.name] = tuple(vars(outcome).values())
-    return outcomes
+                result = sample.forced.result(budget) if budget.forced else sample.plain.result()
+                results[sample.question, sample.number, budget.name] = astuple(result)
+    return results

@@ -27,9 +27,12 @@ INSTALL_VLLM = 'run `pip install ".[vllm]"` in the checkout'
 
 def check_transformers(model: str, config: Mapping[str, Any], context: int) -> None:
     reason = _transformers_refusal(config, context)
-    if reason:
-        fix = "set the engine to vllm" if find_spec("vllm") else f"{INSTALL_VLLM}, and set the engine to vllm"
-        raise UserError(f"the transformers engine cannot run {model}: {reason}; {fix}")
+    if reason is None:
+        return
+    fix = "set the engine to vllm"
+    if find_spec("vllm") is None:
+        fix = f"{INSTALL_VLLM}, and {fix}"
+    raise UserError(f"the transformers engine cannot run {model}: {reason}; {fix}")
 
 
 def _transformers_refusal(config: Mapping[str, Any], context: int) -> str | None:
@@ -37,24 +40,45 @@ def _transformers_refusal(config: Mapping[str, Any], context: int) -> str | None
         return f"its architecture is {config.get('model_type')}, and not one of {', '.join(ARCHITECTURES)}"
     if config.get("use_bidirectional_attention"):
         return "its attention is not causal"
-    ropes = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    by_layer = [rope for rope in ropes.values() if isinstance(rope, dict)]
-    for rope in by_layer or [ropes]:
-        kind = rope.get("rope_type") or rope.get("type")
+    for rope in _rope_settings(config):
+        kind = _first_given(rope, "rope_type", "type")
         # Beyond this length, these two change the encoding of all positions with the longest sequence in the batch.
         fixed_until = context
         if kind == "dynamic":
             fixed_until = config.get("max_position_embeddings", context)
         elif kind == "longrope":
-            fixed_until = {**config, **rope}.get("original_max_position_embeddings", 0)
+            key = "original_max_position_embeddings"
+            fixed_until = rope.get(key, config.get(key, 0))
         if context > fixed_until:
             return f"its {kind} position encoding changes beyond {fixed_until} tokens"
     return None
 
 
+def _rope_settings(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """A config has none, one for all layers, or one for each type of layer."""
+    settings = _first_given(config, "rope_parameters", "rope_scaling")
+    if settings is None:
+        return []
+    by_layer_type: list[Mapping[str, Any]] = [rope for rope in settings.values() if isinstance(rope, dict)]
+    if by_layer_type:
+        return by_layer_type
+    return [settings]
+
+
+def _first_given(config: Mapping[str, Any], *names: str) -> Any:
+    """A setting that goes under several names."""
+    for name in names:
+        if config.get(name):
+            return config[name]
+    return None
+
+
 def tensor_parallelism(config: Mapping[str, Any], gpus: int) -> int:
-    """All the GPUs, or else the largest power of two of them over which the model's heads can be split."""
+    """The largest power of two of the GPUs over which the model's heads can be split."""
     config = config.get("text_config", config)
-    size = gcd(2 ** (gpus.bit_length() - 1), config.get("num_attention_heads", 0))
-    key_heads = config.get("num_key_value_heads") or size
-    return size if size % key_heads == 0 else gcd(size, key_heads)
+    power_of_two = 2 ** (gpus.bit_length() - 1)
+    size = gcd(power_of_two, config.get("num_attention_heads", 0))
+    key_heads = config.get("num_key_value_heads")
+    if not key_heads or size % key_heads == 0:  # vLLM copies a key head to several GPUs.
+        return size
+    return gcd(size, key_heads)

@@ -1,4 +1,4 @@
-"""What the budget-forcing loop needs from an inference engine."""
+"""What generation needs from an inference engine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Request:
+    """One continuation of one prompt."""
+
     id: int
     prompt: Sequence[int]
     max_tokens: int
@@ -30,6 +32,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Output:
+    """What one step adds to one request."""
+
     id: int
     tokens: Sequence[int]
     """New since the request's last output. A stop token is included, and counts towards `max_tokens`."""
@@ -57,7 +61,7 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def room(request: Request, context: int) -> int:
+def token_limit(request: Request, context: int) -> int:
     """The most tokens that a request gets: its `max_tokens`, or what the context leaves."""
     tokens = min(request.max_tokens, context - len(request.prompt))
     if tokens < 1 or not request.prompt:

@@ -1,38 +1,92 @@
-"""Chooses an engine and starts it. Nothing heavy is imported until then."""
+"""The table of engines, and how one is chosen and started. Nothing heavy is imported until then."""
 
 import runpy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from s1hpc.engines.architectures import INSTALL_VLLM, check_transformers
 from s1hpc.engines.base import Engine
 from s1hpc.errors import UserError
 
 
+@dataclass(frozen=True, kw_only=True)
+class EngineSpec:
+    """What one engine needs. Code that imports its library is named as `module:name`."""
+
+    engine_class: str
+    """An `Engine`. It is made from the folder and the keyword arguments of `open_engine`."""
+    library: str
+    """The module that must be installed."""
+    if_missing: str
+    """The error where it is not."""
+    read_version: Callable[[str], str] = metadata.version
+    """From the library's name, without importing it. Generations are cached by this version."""
+    check_config: Callable[[str, Mapping[str, Any], int], None] | None = None
+    """Takes a model's name, its config and the context, and refuses at once what the engine cannot run."""
+    preflight: str | None = None
+    """A slower check, for the CPU step before the GPUs. It takes a model's name, folder, context and arguments."""
+    tensor_parallel: bool = False
+    """Whether it splits a model by its heads, and so may not use every GPU. Otherwise it splits the layers."""
+    compiles_kernels: bool = False
+    """Whether a GPU node needs a C compiler."""
+
+    @property
+    def installed(self) -> bool:
+        return find_spec(self.library) is not None
+
+
+def _vllm_version(library: str) -> str:
+    """Not from the metadata: builds go under several distribution names, and add such suffixes as `+cu129` there."""
+    spec = find_spec(library)
+    assert spec and spec.origin, "vLLM is not installed"
+    version_file = Path(spec.origin).with_name("_version.py")
+    version: str = runpy.run_path(str(version_file))["__version__"]
+    return version
+
+
+ENGINES = {
+    "vllm": EngineSpec(
+        engine_class="s1hpc.engines.vllm:VllmEngine",
+        library="vllm",
+        if_missing=f"vLLM is missing; {INSTALL_VLLM}, or use engine transformers",
+        read_version=_vllm_version,
+        preflight="s1hpc.engines.vllm:check_model",
+        tensor_parallel=True,
+        compiles_kernels=True,
+    ),
+    "transformers": EngineSpec(
+        engine_class="s1hpc.engines.embedded.engine:EmbeddedEngine",
+        library="transformers",
+        if_missing="transformers is missing; run `pip install .` in the checkout",
+        check_config=check_transformers,
+        preflight="s1hpc.engines.embedded.engine:check_model",
+    ),
+}
+
+
 def resolve_engine(name: str, device: str) -> str:
-    """`vllm` or `transformers`."""
-    # By module, since builds of vLLM go under several distribution names.
-    installed = find_spec("vllm") is not None
+    """The name of an installed engine. `auto` is vLLM where it is installed and has a GPU."""
     if name == "auto":
-        return "vllm" if installed and device == "cuda" else "transformers"
-    if name not in ("vllm", "transformers"):
-        raise UserError(f"there is no engine {name!r}; use auto, vllm or transformers")
-    if name == "vllm" and not installed:
-        raise UserError('vLLM is missing; run `pip install ".[vllm]"` in the checkout, or use engine transformers')
+        if device == "cuda" and ENGINES["vllm"].installed:
+            return "vllm"
+        return "transformers"
+    if name not in ENGINES:
+        *others, last = ENGINES
+        raise UserError(f"there is no engine {name!r}; use auto, {', '.join(others)} or {last}")
+    if not ENGINES[name].installed:
+        raise UserError(ENGINES[name].if_missing)
     return name
 
 
 def engine_version(name: str) -> str:
     """The `__version__` of an installed engine's library, which is not imported."""
-    if name != "vllm":
-        return metadata.version(name)
-    # Not from the metadata: builds go under several distribution names, and add such suffixes as `+cu129` there.
-    spec = find_spec("vllm")
-    assert spec and spec.origin, "vLLM is not installed"
-    version: str = runpy.run_path(str(Path(spec.origin).with_name("_version.py")))["__version__"]
-    return version
+    spec = ENGINES[name]
+    return spec.read_version(spec.library)
 
 
 def open_engine(
@@ -48,13 +102,8 @@ def open_engine(
     """Load the model in `folder` onto the CPU or all visible GPUs. The caller closes the engine.
 
     A prompt and its output together hold at most `context` tokens. Ids from `vocabulary` up are never produced.
-    `arguments` are vLLM's engine arguments, or the fields of `embedded.Limits`.
+    `arguments` are the job's `engine_arguments`.
     """
-    if resolve_engine(name, device) == "vllm":
-        from s1hpc.engines.vllm import VllmEngine
-
-        return VllmEngine(folder, device, dtype, context, vocabulary, arguments)
-
-    from s1hpc.engines.embedded.engine import EmbeddedEngine
-
-    return EmbeddedEngine(folder, device, dtype, context, vocabulary, arguments)
+    spec = ENGINES[resolve_engine(name, device)]
+    engine_class: Callable[..., Engine] = resolve_name(spec.engine_class)
+    return engine_class(folder, device=device, dtype=dtype, context=context, vocabulary=vocabulary, arguments=arguments)

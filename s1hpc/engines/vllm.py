@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from s1hpc.engines.architectures import tensor_parallelism
-from s1hpc.engines.base import Output, Request, room
+from s1hpc.engines.base import Output, Request, token_limit
 from s1hpc.engines.support import check_vllm_arguments
 from s1hpc.errors import UserError, WorkError
 from s1hpc.models.files import read_config
@@ -32,54 +32,95 @@ ENVIRONMENT = {
 # By default the CPU build compiles for minutes, takes most of the RAM, and reuses prefixes in blocks of 128.
 CPU_ARGUMENTS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**31, "block_size": 32}
 
+ALL_TOKENS = 0
+"""As a `top_k`."""
+
+
+def _set_environment() -> None:
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+
+
+def check_model(model: str, folder: Path, context: int, arguments: Mapping[str, Any]) -> None:
+    """vLLM runs the architectures of its registry, and others through transformers or the model's own code."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    config = read_config(folder / "config.json")
+    if config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return
+    if arguments.keys() & {"trust_remote_code", "hf_overrides", "model_impl"}:
+        return
+    _set_environment()
+    from vllm import ModelRegistry
+
+    architectures = config.get("architectures")
+    if not architectures:
+        named = config.get("model_type")
+    elif set(architectures).isdisjoint(ModelRegistry.get_supported_archs()):
+        named = ", ".join(architectures)
+    else:
+        return
+    raise UserError(f"vLLM does not know the architecture of {model}, {named}; use another model, or a newer vLLM")
+
+
+def _engine_arguments(
+    folder: Path, device: str, dtype: str, context: int, users_arguments: Mapping[str, Any]
+) -> dict[str, Any]:
+    gpus = torch.cuda.device_count() if device == "cuda" else 1
+    arguments = {
+        "model": str(folder),
+        "dtype": dtype,
+        "max_model_len": context,
+        "tensor_parallel_size": tensor_parallelism(read_config(folder / "config.json"), gpus),
+        "enable_prefix_caching": True,
+        # A trunk is continued and forked anywhere. By default, sliding-window layers cache only a prompt's end.
+        "prefix_cache_retention_interval": None,
+        "scheduling_policy": "priority",
+        "generation_config": "vllm",
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+    }
+    if device == "cpu":
+        arguments.update(CPU_ARGUMENTS)
+    arguments.update(users_arguments)
+    arguments["worker_extension_cls"] = f"{__name__}.{VocabularyLimit.__name__}"
+    return arguments
+
 
 class VllmEngine:
     def __init__(
         self, folder: Path, device: str, dtype: str, context: int, vocabulary: int, arguments: Mapping[str, Any]
     ) -> None:
         check_vllm_arguments(arguments)
-        for name, value in ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
+        _set_environment()
         from vllm import EngineArgs, LLMEngine
         from vllm.platforms import current_platform
         from vllm.usage.usage_lib import UsageContext
 
         if current_platform.device_type != device:
             raise UserError(f"this build of vLLM cannot run on {device}; set the engine to transformers")
-        if unknown := arguments.keys() - {field.name for field in fields(EngineArgs)}:
+        unknown = arguments.keys() - {field.name for field in fields(EngineArgs)}
+        if unknown:
             raise UserError(f"vLLM has no engine argument {min(unknown)}; see `vllm serve --help`, and write _ for -")
-        gpus = torch.cuda.device_count() if device == "cuda" else 1
-        settings = {
-            "model": str(folder),
-            "dtype": dtype,
-            "max_model_len": context,
-            "tensor_parallel_size": tensor_parallelism(read_config(folder / "config.json"), gpus),
-            "enable_prefix_caching": True,
-            # A trunk is continued and forked anywhere. By default, sliding-window layers cache only a prompt's end.
-            "prefix_cache_retention_interval": None,
-            "scheduling_policy": "priority",
-            "generation_config": "vllm",
-            "disable_log_stats": True,
-            "use_tqdm_on_load": False,
-            **(CPU_ARGUMENTS if device == "cpu" else {}),
-            **arguments,
-            "worker_extension_cls": f"{__name__}.{VocabularyLimit.__name__}",
-        }
+        settings = _engine_arguments(folder, device, dtype, context, arguments)
         try:
-            # The context sets the batch limits: 1,024 sequences on an H100, where the default context gets 128.
+            # The usage context sets the batch limits: 1,024 sequences on an H100, where the default context gets 128.
             self._engine = LLMEngine.from_engine_args(EngineArgs(**settings), UsageContext.LLM_CLASS)
         except Exception as error:
-            raise WorkError(f"vLLM could not start {folder}: {' '.join(str(error).split())}") from error
+            in_one_line = " ".join(str(error).split())
+            raise WorkError(f"vLLM could not start {folder}: {in_one_line}") from error
         self._engine.collective_rpc(VocabularyLimit.limit_vocabulary.__name__, args=(vocabulary,))
         self._vocabulary = vocabulary
-        self.decoded = self.prefilled = 0
+        self.decoded = 0
+        self.prefilled = 0
         config = self._engine.vllm_config
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
         parallel = config.parallel_config
         self.parallelism = f"tensor {parallel.tensor_parallel_size}, pipeline {parallel.pipeline_parallel_size}"
         self._context = min(context, config.model_config.max_model_len)
-        self._open: dict[int, int] = {}
-        """By request id, the prompt tokens that are yet to be counted."""
+        self._open: set[int] = set()
+        self._uncounted_prompts: dict[int, int] = {}
+        """The length of each prompt, until its first output tells how much of it was cached."""
 
     def add(self, request: Request) -> None:
         from vllm.exceptions import VLLMValidationError
@@ -87,12 +128,13 @@ class VllmEngine:
 
         if request.id in self._open:
             raise ValueError(f"request {request.id} is already open")
-        max_tokens = room(request, self._context)
+        max_tokens = token_limit(request, self._context)
+        top_k = request.sampling.top_k
         try:
             parameters = SamplingParams(
                 temperature=request.sampling.temperature,
                 top_p=request.sampling.top_p,
-                top_k=request.sampling.top_k or 0,
+                top_k=ALL_TOKENS if top_k is None else top_k,
                 seed=request.seed % 2**63,
                 max_tokens=max_tokens,
                 min_tokens=min(request.min_tokens, max_tokens),
@@ -105,25 +147,31 @@ class VllmEngine:
             self._engine.add_request(str(request.id), prompt, parameters, priority=request.priority)
         except VLLMValidationError as error:
             raise UserError(f"vLLM refuses a request: {error}") from error
-        self._open[request.id] = len(request.prompt)
+        self._open.add(request.id)
+        self._uncounted_prompts[request.id] = len(request.prompt)
 
     def abort(self, request_id: int) -> None:
-        if self._open.pop(request_id, None) is not None:
+        if request_id in self._open:
+            self._open.remove(request_id)
+            self._uncounted_prompts.pop(request_id, None)
             self._engine.abort_request([str(request_id)])
 
     def step(self) -> list[Output]:
-        # An idle engine in a process of its own would block for ever.
-        return [self._output(result) for result in self._engine.step()] if self._open else []
+        if not self._open:  # An idle engine in a process of its own would block for ever.
+            return []
+        return [self._output(result) for result in self._engine.step()]
 
     def close(self) -> None:
         """Left to the interpreter's exit, the workers can outlive the task and keep its GPUs."""
         self._open.clear()
-        if engine := vars(self).pop("_engine", None):
-            engine.engine_core.shutdown()
-            engine.renderer.shutdown()
+        if hasattr(self, "_engine"):
+            self._engine.engine_core.shutdown()
+            self._engine.renderer.shutdown()
+            del self._engine
 
     def _output(self, result: Any) -> Output:
-        request_id, [completion] = int(result.request_id), result.outputs
+        request_id = int(result.request_id)
+        [completion] = result.outputs
         if completion.finish_reason not in (None, "stop", "length"):
             raise WorkError(f"vLLM gave up on a request ({completion.finish_reason}); its log says why")
         if any(token >= self._vocabulary for token in completion.token_ids):
@@ -131,13 +179,13 @@ class VllmEngine:
                 f"vLLM wrote id {max(completion.token_ids)}, which the tokenizer lacks: its sampler goes round "
                 "the mask of such ids; remove any engine_arguments, or set the engine to transformers"
             )
-        uncounted = self._open[request_id]
-        if uncounted:
-            self.prefilled += uncounted - (result.num_cached_tokens or 0)
-            self._open[request_id] = 0
+        if request_id in self._uncounted_prompts:
+            self.prefilled += self._uncounted_prompts.pop(request_id)
+            if result.num_cached_tokens:
+                self.prefilled -= result.num_cached_tokens
         self.decoded += len(completion.token_ids)
         if completion.finish_reason:
-            del self._open[request_id]
+            self._open.remove(request_id)
         return Output(request_id, list(completion.token_ids), completion.finish_reason)
 
 

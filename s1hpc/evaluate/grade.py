@@ -10,7 +10,7 @@ from s1hpc.grading.transcripts import cued_transcripts, grade_transcripts
 from s1hpc.settings.eval_models import eval_models
 from s1hpc.settings.job import Job
 from s1hpc.store.files import write_json, write_lines
-from s1hpc.store.steps import seal
+from s1hpc.store.steps import Role, seal
 from s1hpc.store.task import Task
 from s1hpc.store.transcripts import Grade, Transcript, transcript_journal
 
@@ -18,11 +18,12 @@ from s1hpc.store.transcripts import Grade, Transcript, transcript_journal
 def grade(job: Job, task: Task) -> None:
     settings = job.eval
     assert settings
-    problems = stored_problems(task.inputs["benchmarks"].folder)
+    problems = stored_problems(task.input(Role.BENCHMARKS).folder)
     models = list(eval_models(job, settings))
     transcripts_per_model = len(problems) * settings.samples
+    items_per_model = transcripts_per_model + len(problems)  # Each transcript, and the votes on each problem.
     grades = []
-    with Checkpoint(task, total=len(models) * (transcripts_per_model + len(problems))) as checkpoint:
+    with Checkpoint(task, total=len(models) * items_per_model) as checkpoint:
         for model in models:
             transcripts = _every_transcript(task, model, transcripts_per_model)
             grades += grade_transcripts(model, transcripts, problems, settings.sources(), checkpoint)
@@ -30,8 +31,10 @@ def grade(job: Job, task: Task) -> None:
     if settings.judge == "claude":
         from s1hpc.claude.client import spent
 
-        grades, dollars = _judged(grades, problems, job, task), spent(task)
-    print(f"graded {len(grades):,} answers, {sum(grade.verdict == 'undecided' for grade in grades):,} undecided")
+        grades = _with_claudes_verdicts(grades, problems, job, task)
+        dollars = spent(task)
+    undecided = [grade for grade in grades if grade.verdict == "undecided"]
+    print(f"graded {len(grades):,} answers, {len(undecided):,} undecided")
     write_json(task.folder / "cost.json", {"dollars": dollars})
     write_lines(task.folder / "grades.jsonl", grades)
     seal(task.folder, task.shard, task.shards, [task.folder / "grades.jsonl"])
@@ -45,7 +48,7 @@ def _every_transcript(task: Task, model: str, expected: int) -> Iterator[Transcr
         found += 1
         yield transcript
     if found < expected:
-        result = task.inputs[f"eval-{model}"]
+        result = task.input(Role.DECODE, model=model)
         result.reopen()
         raise WorkError(
             f"{transcript_journal(result.folder).folder} is damaged: it holds {found:,} of {expected:,} transcripts; "
@@ -54,24 +57,30 @@ def _every_transcript(task: Task, model: str, expected: int) -> Iterator[Transcr
 
 
 def _cued(task: Task, model: str) -> Iterator[Transcript]:
-    return cued_transcripts(task.inputs[f"eval-{model}"].folder, task.inputs[f"prompts-{model}"].folder)
+    decoded = task.input(Role.DECODE, model=model)
+    prompts = task.input(Role.PROMPTS, model=model)
+    return cued_transcripts(decoded.folder, prompts.folder)
 
 
-def _judged(grades: list[Grade], problems: list[Problem], job: Job, task: Task) -> list[Grade]:
+def _with_claudes_verdicts(grades: list[Grade], problems: list[Problem], job: Job, task: Task) -> list[Grade]:
     from s1hpc.grading.judge import Case, judge
 
-    by_place = {(problem.benchmark, problem.position): problem for problem in problems}
-    undecided = {
-        (grade.model, grade.benchmark, grade.problem, grade.sample, grade.setting): grade
-        for grade in grades
-        if grade.verdict == "undecided"
-    }
-    cases = {}
-    for model in sorted({grade.model for grade in undecided.values()}):
+    problems_by_place = {(problem.benchmark, problem.position): problem for problem in problems}
+    undecided: dict[tuple[str, str, int, int, str], Grade] = {}
+    for grade in grades:
+        if grade.verdict == "undecided":
+            undecided[grade.model, grade.benchmark, grade.problem, grade.sample, grade.setting] = grade
+
+    cases: dict[Grade, Case] = {}
+    models = {grade.model for grade in undecided.values()}
+    for model in sorted(models):
         for transcript in _cued(task, model):
-            place = transcript.benchmark, transcript.problem
+            problem = problems_by_place[transcript.benchmark, transcript.problem]
             for reply in transcript.replies:
-                if grade := undecided.get((model, *place, transcript.sample, reply.setting)):
-                    cases[grade] = Case(by_place[place].question, by_place[place].answer, reply.answer_text)
-    verdicts = dict(zip(cases, judge(list(cases.values()), job.claude, task), strict=True))
-    return [replace(grade, verdict=verdicts[grade]) if grade in verdicts else grade for grade in grades]
+                key = (model, transcript.benchmark, transcript.problem, transcript.sample, reply.setting)
+                if key in undecided:
+                    cases[undecided[key]] = Case(problem.question, problem.answer, reply.answer_text)
+
+    verdicts = judge(list(cases.values()), job.claude, task)
+    judged = {grade: replace(grade, verdict=verdict) for grade, verdict in zip(cases, verdicts, strict=True)}
+    return [judged.get(grade, grade) for grade in grades]

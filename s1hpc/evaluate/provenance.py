@@ -4,12 +4,14 @@ Each attempt at a shard writes a file of transcripts, and notes its origin first
 holds files of two origins, and its record names both.
 """
 
-from collections.abc import Collection
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from s1hpc.engines.base import Engine
+from s1hpc.engines.registry import engine_version, resolve_engine
+from s1hpc.generate.decoder import ModelSpec
+from s1hpc.generate.driver import EngineDriver
 from s1hpc.store.files import parse_stored, write_json
 from s1hpc.store.task import Task
 
@@ -27,50 +29,79 @@ class Origin:
     model: str | None
     """The model's identity."""
 
+    @classmethod
+    def of(cls, spec: ModelSpec, driver: EngineDriver) -> Self:
+        """It holds for cached tokens too, since a cache serves only one model and one version of an engine."""
+        assert driver.cache
+        engine = resolve_engine(spec.engine, spec.device)
+        noted = driver.cache.noted_engine()
+        return cls(
+            engine=engine,
+            version=engine_version(engine),
+            dtype=noted.get("dtype", spec.dtype),
+            parallelism=noted.get("parallelism"),
+            model=spec.identity,
+        )
 
-ORIGIN_FIELDS = [field.name for field in fields(Origin)]
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(**{field.name: record.get(field.name) for field in fields(cls)})
 
 
-def note_origin(task: Task, transcripts: Path, origin: Origin) -> None:
-    write_json(_origin_path(task, transcripts), asdict(origin))
+class ShardRecord:
+    """A shard's files of transcripts, the origin of each, and the tokens that all its attempts cost."""
 
+    def __init__(self, task: Task, earlier_files: set[Path]) -> None:
+        self._path = task.part(RECORD)
+        self._origins_folder = task.folder / "origins"
+        earlier = _read_if_present(self._path)
+        self._decoded: int = earlier.get("decoded", 0)
+        self._prefilled: int = earlier.get("prefilled", 0)
+        self._origins: dict[Path, Origin] = {}
+        for file in earlier_files:
+            noted = _read_if_present(self._origin_path(file))
+            if noted:
+                self._origins[file] = Origin.from_record(noted)
+            else:  # Format 1 has only the shard's record, which this attempt will replace.
+                self.add_file(file, Origin.from_record(earlier))
 
-def note_missing_origins(task: Task, files: Collection[Path]) -> None:
-    """Format 1 noted no origins. What it knew is in the shard's record, which this attempt will replace."""
-    for transcripts in files:
-        if not _origin_path(task, transcripts).exists():
-            record = _read(task.part(RECORD))
-            note_origin(task, transcripts, Origin(**{name: record.get(name) for name in ORIGIN_FIELDS}))
+    @property
+    def transcript_files(self) -> set[Path]:
+        return set(self._origins)
 
+    def add_file(self, file: Path, origin: Origin) -> None:
+        """Call this before the file's first transcript is written, so that no kill leaves one without an origin."""
+        write_json(self._origin_path(file), asdict(origin))
+        self._origins[file] = origin
 
-def write_record(task: Task, files: Collection[Path], engine: Engine | None) -> None:
-    """Name the origins of the shard's files, and add the tokens of this attempt's engine, if it started one."""
-    origins = [_read(_origin_path(task, transcripts)) for transcripts in files]
-    record: dict[str, Any] = {}
-    for name in ORIGIN_FIELDS:
-        record[name] = _in_words({origin.get(name) for origin in origins})
+    def add_cost(self, engine: Engine) -> None:
+        self._decoded += engine.decoded
+        self._prefilled += engine.prefilled
 
-    earlier = _read(task.part(RECORD))
-    record["decoded"] = earlier.get("decoded", 0)
-    record["prefilled"] = earlier.get("prefilled", 0)
-    if engine:
-        record["decoded"] += engine.decoded
-        record["prefilled"] += engine.prefilled
-    write_json(task.part(RECORD), record)
+    def write(self) -> None:
+        record: dict[str, Any] = {}
+        for field in fields(Origin):
+            values = {getattr(origin, field.name) for origin in self._origins.values()}
+            record[field.name] = _in_words(values)
+        record["decoded"] = self._decoded
+        record["prefilled"] = self._prefilled
+        write_json(self._path, record)
+
+    def _origin_path(self, file: Path) -> Path:
+        return self._origins_folder / f"{file.stem}.json"
 
 
 def _in_words(values: set[str | None]) -> str | None:
-    """One value as it is, and several as in `0.31.0 and 0.32.0`."""
-    if not any(values):
+    """One value as it is, and several as in `0.32.0 and 0.33.0`."""
+    names = sorted(value for value in values if value)
+    if not names:
         return None
-    return " and ".join(sorted(value or "unknown" for value in values))
+    if None in values:
+        names.append("unknown")
+    return " and ".join(names)
 
 
-def _origin_path(task: Task, transcripts: Path) -> Path:
-    return task.folder / "origins" / f"{transcripts.stem}.json"
-
-
-def _read(path: Path) -> dict[str, Any]:
+def _read_if_present(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     record: dict[str, Any] = parse_stored(path.read_bytes(), path)

@@ -1,1 +1,1 @@
-"""Traces, their cache, and the loop that drives an engine."""
+"""Budget forcing and plain generation, their cache, and the loop that drives an engine."""

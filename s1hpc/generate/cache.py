@@ -1,6 +1,7 @@
 """What requests have returned, stored by content, so that nothing is decoded twice."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,18 @@ from s1hpc.engines.base import Engine, Sampling
 from s1hpc.settings.evaluate import key_arguments
 from s1hpc.store.files import Journal, digest, read_json, write_json
 
-Stored = dict[str, tuple[list[int], bool]]
-"""By the key of each request of one sample: its tokens, and whether the model ended them."""
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CachedGeneration:
+    """What one request returned."""
+
+    tokens: list[int]
+    ended: bool
+    """Whether the model ended the stream, and not the request's limit."""
+
+
+SampleGenerations = dict[str, CachedGeneration]
+"""What the requests of one sample returned, by the key of each."""
 
 
 def cache_folder(
@@ -38,15 +49,38 @@ def cache_folder(
     return cache / "generations" / digest(key)
 
 
+def problem_key(question: str) -> str:
+    """A problem is known by its question, so that its place in a benchmark does not matter."""
+    return digest(question)
+
+
 def bucket(problem: str) -> str:
     """One of 256, so that a task reads little besides its own problems, and a large pool makes few files."""
     return problem[:2]
 
 
 class GenerationCache:
+    """One `cache_folder`. It holds a journal for each bucket of problems."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._journals: dict[str, Journal] = {}
+
+    def read(self, problems: Collection[str]) -> dict[tuple[str, int], SampleGenerations]:
+        """By problem key and sample. Of a request that was repeated with a higher limit, the longest result."""
+        found: dict[tuple[str, int], SampleGenerations] = {}
+        buckets = {bucket(problem) for problem in problems}
+        for name in buckets:
+            for problem, sample, key, tokens, ended in self._journal(name):
+                if problem not in problems:
+                    continue
+                generations = found.setdefault((problem, sample), {})
+                if key not in generations or len(tokens) > len(generations[key].tokens):
+                    generations[key] = CachedGeneration(tokens=tokens, ended=ended)
+        return found
+
+    def add(self, problem: str, sample: int, key: str, generation: CachedGeneration) -> None:
+        self._journal(bucket(problem)).append([problem, sample, key, generation.tokens, generation.ended])
 
     def note_engine(self, engine: Engine) -> None:
         """Keep what only a running engine can tell, for tasks that find all they need here and start none."""
@@ -64,17 +98,3 @@ class GenerationCache:
         if name not in self._journals:
             self._journals[name] = Journal(self._folder / name)
         return self._journals[name]
-
-    def read(self, problems: Collection[str]) -> dict[tuple[str, int], Stored]:
-        """By problem and sample. Of a request that was repeated with a higher limit, the longest result."""
-        found: dict[tuple[str, int], Stored] = {}
-        for name in set(map(bucket, problems)):
-            for problem, sample, key, tokens, ended in self._journal(name):
-                if problem in problems:
-                    stored = found.setdefault((problem, sample), {})
-                    if key not in stored or len(tokens) > len(stored[key][0]):
-                        stored[key] = tokens, ended
-        return found
-
-    def add(self, problem: str, sample: int, key: str, tokens: list[int], ended: bool) -> None:
-        self._journal(bucket(problem)).append([problem, sample, key, tokens, ended])

@@ -1,7 +1,7 @@
 """Many questions through one model: resumable, stored by content, and with no weights loaded unless they are needed."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -9,17 +9,16 @@ from typing import Any
 
 from s1hpc.engines.base import Sampling
 from s1hpc.engines.registry import engine_version, open_engine, resolve_engine
-from s1hpc.generate.cache import GenerationCache, bucket, cache_folder
-from s1hpc.generate.driver import Driver, Sample
-from s1hpc.generate.forcing import BudgetForcing, PlainGeneration
+from s1hpc.generate.cache import GenerationCache, bucket, cache_folder, problem_key
+from s1hpc.generate.driver import EngineDriver, SampleInProgress
 from s1hpc.models.identity import model_identity
-from s1hpc.store.files import digest
 from s1hpc.store.task import Task
 
-LIVE_SAMPLES = 512
+MAX_SAMPLES_IN_PROGRESS = 512
 """Enough to keep an engine full. It bounds the task's memory; the engine's own is the engine's business."""
 
-Machines = Callable[[str], tuple[BudgetForcing | None, PlainGeneration | None]]
+SampleFactory = Callable[[str, int], SampleInProgress]
+"""Makes the sample with this question and this number."""
 
 
 def identity_of(model: str, folder: Path) -> str:
@@ -31,82 +30,99 @@ def identity_of(model: str, folder: Path) -> str:
     return f"{name}@{commit}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     """A model, and how it is run."""
 
     folder: Path
     identity: str
     engine: str
+    """An engine's name, or `auto`."""
+    device: str
     dtype: str
     context: int
     vocabulary: int
-    arguments: Mapping[str, Any]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
 
-    def driver(self, device: str, sampling: Sampling, seed: int, cache: Path | None) -> Driver:
-        engine = resolve_engine(self.engine, device)
-        opener = partial(
+    def driver(self, sampling: Sampling, seed: int, cache: Path | None) -> EngineDriver:
+        """`cache` is a run's cache folder. The caller closes the driver."""
+        engine = resolve_engine(self.engine, self.device)
+        start_engine = partial(
             open_engine,
             engine,
             self.folder,
-            device=device,
+            device=self.device,
             dtype=self.dtype,
             context=self.context,
             vocabulary=self.vocabulary,
             arguments=self.arguments,
         )
         if cache is None:
-            return Driver(opener, sampling, seed, None)
+            return EngineDriver(start_engine, sampling, seed, cache=None)
         folder = cache_folder(
             cache,
             identity=self.identity,
             engine=engine,
             engine_version=engine_version(engine),
             dtype=self.dtype,
-            device=device,
+            device=self.device,
             arguments=self.arguments,
             sampling=sampling,
         )
-        return Driver(opener, sampling, seed, GenerationCache(folder))
+        return EngineDriver(start_engine, sampling, seed, GenerationCache(folder))
 
 
 def decode_all(
-    driver: Driver,
+    driver: EngineDriver,
     wanted: Mapping[str, Collection[int]],
-    machines: Machines,
+    new_sample: SampleFactory,
     task: Task,
-    settings: int = 1,
-    done: int = 0,
-) -> Iterator[tuple[str, Sample]]:
-    """Each wanted sample of each question, as it finishes. `done` counts those that earlier attempts finished.
+    *,
+    answers_per_sample: int = 1,
+    samples_done_before: int = 0,
+) -> Iterator[SampleInProgress]:
+    """Each sample as it finishes. `wanted` holds the numbers of each question's samples.
 
-    Progress is in answers, `settings` to a sample: samples run side by side, so most of them finish near the end.
+    Progress is in answers, since samples run side by side and most of them finish near the end.
     """
-    questions = {digest(question): question for question in wanted}
-    left = sum(map(len, wanted.values()))
-    before, total = done * settings, (done + left) * settings
+    unfinished = sum(len(numbers) for numbers in wanted.values())
+    answers_before = samples_done_before * answers_per_sample
+    total_answers = answers_before + unfinished * answers_per_sample
 
-    def samples() -> Iterator[Sample]:
-        for _, group in groupby(sorted(questions), bucket):
-            problems = list(group)
-            stored = driver.memo.read(set(problems)) if driver.memo else {}
-            for problem in problems:
-                for number in sorted(wanted[questions[problem]]):
-                    yield Sample(problem, number, *machines(questions[problem]), stored.pop((problem, number), {}))
-
-    waiting, live = samples(), 0
-    while left:
+    queue = _samples_with_their_cache(wanted, new_sample, driver.cache)
+    queued = unfinished
+    while unfinished:
+        answers = answers_before + driver.answers_finished
         if driver.engine:
-            task.progress(before + driver.answered, total, f"{driver.engine.decoded:,} tokens")
-        else:  # With no total yet, so that neither stored answers nor loading count towards the pace.
-            task.progress(before + driver.answered, None, "starting")
+            task.progress(answers, total_answers, f"{driver.engine.decoded:,} tokens")
+        else:  # With no total yet, so that neither cached answers nor loading count towards the pace.
+            task.progress(answers, None, "starting")
         task.check_stop()
-        if live < LIVE_SAMPLES and (sample := next(waiting, None)):
-            live += 1
+
+        in_progress = unfinished - queued
+        if queued and in_progress < MAX_SAMPLES_IN_PROGRESS:
+            sample = next(queue)
+            queued -= 1
             driver.admit(sample)
-            finished = [] if sample.busy else [sample]
+            finished = [sample] if sample.is_finished else []
         else:
             finished = driver.step()
-        live, left = live - len(finished), left - len(finished)
-        yield from ((questions[each.problem], each) for each in finished)
-    task.progress(total, total)
+        unfinished -= len(finished)
+        yield from finished
+    task.progress(total_answers, total_answers)
+
+
+def _samples_with_their_cache(
+    wanted: Mapping[str, Collection[int]], new_sample: SampleFactory, cache: GenerationCache | None
+) -> Iterator[SampleInProgress]:
+    """In the order of the cache's buckets, so that each bucket is read once and only one is in memory."""
+    questions = {problem_key(question): question for question in wanted}
+    for _, in_bucket in groupby(sorted(questions), bucket):
+        problems = list(in_bucket)
+        cached = cache.read(set(problems)) if cache else {}
+        for problem in problems:
+            question = questions[problem]
+            for number in sorted(wanted[question]):
+                sample = new_sample(question, number)
+                sample.cached = cached.pop((problem, number), {})
+                yield sample

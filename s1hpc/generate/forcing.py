@@ -1,199 +1,243 @@
-"""Budget forcing as a pure state machine: which streams one sample still needs, and what each setting comes to.
+"""Two pure state machines, budget forcing and plain generation. Each says which streams one sample still needs.
 
-The trunk is a chain of streams, a new one after each refused end. Budgets cut it afterwards, so what one setting
-gets never depends on how far another has had it written.
+In budget forcing the thinking is a trunk: a chain of streams, a new one after each refused end. Budgets cut it
+afterwards, so what one budget gets never depends on how far another has had it written.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
 
-from s1hpc.errors import UserError
-from s1hpc.generate.streams import Decode, StopCondition, Stream, find
-from s1hpc.models.formats import Format
-from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Budget
+from s1hpc.generate.streams import TokenStream, find_marker
+from s1hpc.generate.token_format import TokenFormat
+from s1hpc.settings.evaluate import Budget
 from s1hpc.store.transcripts import Ending
 
-if TYPE_CHECKING:
-    from s1hpc.models.chat import Chat
 
+@dataclass(frozen=True, kw_only=True)
+class ThinkingAndAnswer:
+    """What one sample comes to under one budget, in token ids."""
 
-@dataclass(frozen=True)
-class TokenFormat:
-    """A format in one model's ids, and the limits that all problems share."""
-
-    format: Format
-    decode: Decode
-    opens_itself: bool
-    thinking_end: StopCondition
-    turn_end: StopCondition
-    answer_end: StopCondition
-    wait: list[int]
-    close: list[int]
-    halt: list[int]
-    halt_on_new_line: list[int]
-    context: int
-    max_answer: int
-
-    @classmethod
-    def of(cls, chat: "Chat", max_answer: int, context: int | None = None, wait: str = "Wait") -> Self:
-        if context and context > chat.context:
-            raise UserError(f"context {context} is more than the {chat.context} positions of {chat.folder}; lower it")
-        format = chat.format
-        markers = tuple(text for text in format.spellings if text not in chat.special)
-        stop = chat.turn_ends | {chat.controls[text] for text in format.spellings if text in chat.controls}
-        spelt = [chat.encode(space + text) for text in markers if text not in chat.controls for space in ("", " ")]
-        openings = frozenset(ids[0] for ids in spelt if chat.decode(ids[:1]) != " ")
-        return cls(
-            format=format,
-            decode=chat.decode,
-            opens_itself=chat.opens_itself,
-            thinking_end=StopCondition(stop, markers, openings),
-            turn_end=StopCondition(chat.turn_ends),
-            answer_end=StopCondition(chat.turn_ends, in_box=format.unmarked),
-            wait=chat.encode(format.wait(chat.escape(wait))),
-            close=chat.encode(format.close),
-            halt=chat.encode(format.halt),
-            halt_on_new_line=chat.encode("\n" + format.halt),
-            context=context or min(chat.context, DEFAULT_CONTEXT),
-            max_answer=max_answer,
-        )
-
-    def room(self, prompt: Sequence[int], forced: bool) -> int:
-        """The tokens left for forced thinking once the answer has its share, or for a plain generation."""
-        closing = max(len(self.close), len(self.halt), len(self.halt_on_new_line))
-        return self.context - len(prompt) - (closing + self.max_answer if forced else 0)
-
-
-@dataclass(frozen=True)
-class Outcome:
     thinking: list[int]
     ended_by: Ending
     answer: list[int]
     answer_ended_by: Ending
 
 
-@dataclass(frozen=True)
-class Fork:
-    """Where a setting's thinking ends: after `length` tokens, the last of them in `stream`."""
+@dataclass(frozen=True, kw_only=True)
+class ThinkingEnd:
+    """Where on the trunk a budget's thinking ends. Budgets with equal ends share one answer."""
 
-    stream: Stream
+    stream: TokenStream
+    """The one that holds the last token."""
     length: int
+    """Of all the thinking, Waits included."""
     ended_by: Ending
 
 
 class BudgetForcing:
-    """One sample of one problem under any number of budgets. The prompt must leave room."""
+    """One sample of one problem under any number of budgets. The prompt must leave room to think."""
 
-    def __init__(self, prompt: list[int], budgets: Sequence[Budget], rules: TokenFormat) -> None:
-        self.rules = rules
+    def __init__(self, prompt: list[int], budgets: Sequence[Budget], token_format: TokenFormat) -> None:
+        self.token_format = token_format
         self.budgets = budgets
-        self.origin = len(prompt)
-        self.trunk = [Stream(None, 0, prompt, rules.thinking_end)]
-        self.forks: dict[str, Fork] = {}
-        self.answers: dict[Fork, Stream] = {}
-        self._room = rules.room(prompt, forced=True)
+        self.prompt_length = len(prompt)
+        self.trunk = [TokenStream(inserted=prompt, stop=token_format.thinking_end)]
+        self.thinking_ends: dict[str, ThinkingEnd] = {}
+        """By the budget's name, as far as they are known."""
+        self.answers: dict[ThinkingEnd, TokenStream] = {}
+        self._waits_taken = {budget.name: 0 for budget in budgets}
+        self._room = token_format.room_to_think(prompt)
 
-    def wanted(self) -> dict[Stream, int]:
-        """Each stream that must grow, and to what length. Empty once every setting has its answer."""
-        wanted: dict[Stream, int] = {}
+    def wanted(self) -> dict[TokenStream, int]:
+        """Each stream that must grow, and to what length. Empty once every budget has its answer."""
+        wanted_thinking: dict[TokenStream, int] = {}
         for budget in self.budgets:
-            if budget.name in self.forks:
+            if budget.name in self.thinking_ends:
                 continue
-            if fork := self._fork(budget):
-                self.forks[budget.name] = fork
-                if fork not in self.answers:
-                    self.answers[fork] = self._answer(fork)
-            else:
-                tip = self.trunk[-1]
-                wanted[tip] = max(wanted.get(tip, 0), self.allowance(budget, tip))
-        most = self.rules.max_answer
-        return {answer: most for answer in self.answers.values() if not answer.within(most)} | wanted
+            end = self._follow_trunk(budget)
+            if end is None:
+                last = self.trunk[-1]
+                wanted_thinking[last] = max(wanted_thinking.get(last, 0), self.allowance(budget, last))
+                continue
+            self.thinking_ends[budget.name] = end
+            if end not in self.answers:
+                self.answers[end] = self._start_answer(end)
 
-    def answered(self) -> int:
-        """How many settings have their answer."""
-        return sum(bool(self.answers[fork].within(self.rules.max_answer)) for fork in self.forks.values())
+        max_answer = self.token_format.max_answer
+        wanted_answers = {answer: max_answer for answer in self.answers.values() if not answer.is_complete(max_answer)}
+        return wanted_answers | wanted_thinking
 
-    def allowance(self, budget: Budget, stream: Stream) -> int:
+    def count_answers(self) -> int:
+        """How many budgets have their answer."""
+        count = 0
+        for end in self.thinking_ends.values():
+            if self.answers[end].is_complete(self.token_format.max_answer):
+                count += 1
+        return count
+
+    def allowance(self, budget: Budget, stream: TokenStream) -> int:
         """The tokens that a budget leaves to a stream of the trunk; negative if it cuts the Wait before it."""
-        limit = self._room if budget.cap is None else min(budget.cap, self._room)
-        return self.origin + limit - stream.start
+        limit = self._room
+        if budget.cap is not None:
+            limit = min(limit, budget.cap)
+        return limit - self._thinking_before(stream)
 
-    def _fork(self, budget: Budget) -> Fork | None:
-        refused = 0
-        while found := self.trunk[refused].within(self.allowance(budget, self.trunk[refused])):
-            stream, (count, by_itself) = self.trunk[refused], found
-            length = stream.start + count - self.origin
-            if not by_itself:
-                return Fork(stream, length, "cap")
-            if refused >= budget.waits and length >= budget.minimum:
-                return Fork(stream, length, "model")
-            refused += 1
-            if refused == len(self.trunk):
-                self.trunk.append(Stream(stream, stream.start + count, self.rules.wait, stream.end, insist=True))
-        return None
+    def result(self, budget: Budget) -> ThinkingAndAnswer:
+        end = self.thinking_ends[budget.name]
+        answer = self.answers[end]
+        max_answer = self.token_format.max_answer
+        return ThinkingAndAnswer(
+            thinking=end.stream.ids()[self.prompt_length : self.prompt_length + end.length],
+            ended_by=end.ended_by,
+            answer=answer.tokens[: answer.length(max_answer)],
+            answer_ended_by=answer.ended_by(max_answer),
+        )
 
-    def _answer(self, fork: Fork) -> Stream:
-        rules, at = self.rules, self.origin + fork.length
-        if fork.ended_by == "model" and not rules.format.unmarked:
-            delimiter = rules.close
-        else:
-            on_new_line = rules.decode(fork.stream.ids()[at - 1 : at]).endswith("\n")
-            delimiter = rules.halt if on_new_line else rules.halt_on_new_line
-        return Stream(fork.stream, at, delimiter, rules.answer_end, answer=True)
+    def _follow_trunk(self, budget: Budget) -> ThinkingEnd | None:
+        """Where the budget's thinking ends, or `None` if the trunk must grow first. It adds a Wait where one is due."""
+        while True:
+            waits = self._waits_taken[budget.name]
+            stream = self.trunk[waits]
+            allowance = self.allowance(budget, stream)
+            if not stream.is_complete(allowance):
+                return None
+            length = self._thinking_before(stream) + stream.length(allowance)
+            ended_by = stream.ended_by(allowance)
+            may_end = waits >= budget.waits and length >= budget.minimum
+            if ended_by == "cap" or may_end:
+                return ThinkingEnd(stream=stream, length=length, ended_by=ended_by)
 
-    def outcome(self, setting: str) -> Outcome:
-        fork = self.forks[setting]
-        thinking = fork.stream.ids()[self.origin : self.origin + fork.length]
-        return Outcome(thinking, fork.ended_by, *_rest(self.answers[fork], 0, self.rules.max_answer))
+            if stream is self.trunk[-1]:
+                self._add_wait()
+            self._waits_taken[budget.name] += 1
+
+    def _add_wait(self) -> None:
+        """Refuse the end of the trunk's last stream."""
+        refused = self.trunk[-1]
+        assert refused.ended_at is not None
+        continuation = TokenStream(
+            parent=refused,
+            inherited=refused.start + refused.ended_at,
+            inserted=self.token_format.wait,
+            stop=refused.stop,
+            must_continue=True,
+        )
+        self.trunk.append(continuation)
+
+    def _start_answer(self, end: ThinkingEnd) -> TokenStream:
+        return TokenStream(
+            parent=end.stream,
+            inherited=self.prompt_length + end.length,
+            inserted=self._delimiter(end),
+            stop=self.token_format.answer_end,
+            is_answer=True,
+        )
+
+    def _delimiter(self, end: ThinkingEnd) -> list[int]:
+        """What goes between the thinking and the answer."""
+        token_format = self.token_format
+        if end.ended_by == "model" and not token_format.format.unmarked:
+            return token_format.close
+        last_token = end.stream.ids()[self.prompt_length + end.length - 1]
+        if token_format.detokenize([last_token]).endswith("\n"):
+            return token_format.halt
+        return token_format.halt_on_new_line
+
+    def _thinking_before(self, stream: TokenStream) -> int:
+        return stream.start - self.prompt_length
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyLayout:
+    """Where thinking and answer lie in a plain reply, as far as it is written. Positions are in tokens."""
+
+    limit: int
+    """The most tokens that the whole reply may take."""
+    thinking_start: int | None = None
+    """`None` while the reply opens no thinking."""
+    closing_delimiter: range | None = None
 
 
 class PlainGeneration:
     """Ordinary generation: one stream, split into thinking and answer if the model opens its thinking itself."""
 
-    def __init__(self, prompt: list[int], cap: int | None, rules: TokenFormat, total: int | None = None) -> None:
-        self.rules = rules
-        self.origin = len(prompt)
-        self.stream = Stream(None, 0, prompt, rules.turn_end)
-        self._total = min(rules.room(prompt, forced=False), total or rules.context)
-        self._cap = self._total if cap is None else cap
-        self._opener = "" if rules.opens_itself else rules.format.open.strip()
+    def __init__(
+        self,
+        prompt: list[int],
+        token_format: TokenFormat,
+        *,
+        max_thinking: int | None = None,
+        max_tokens: int | None = None,
+    ) -> None:
+        self.token_format = token_format
+        self.prompt_length = len(prompt)
+        self.stream = TokenStream(inserted=prompt, stop=token_format.turn_end)
+        self._max_tokens = token_format.room_to_reply(prompt)
+        if max_tokens is not None:
+            self._max_tokens = min(self._max_tokens, max_tokens)
+        self._max_thinking = self._max_tokens if max_thinking is None else max_thinking
 
-    def wanted(self) -> dict[Stream, int]:
-        _, _, limit = self._layout()
-        return {} if self.stream.within(limit) else {self.stream: limit}
+    def wanted(self) -> dict[TokenStream, int]:
+        """The stream and the length to which it must grow. Empty once the reply is whole."""
+        limit = self._layout().limit
+        if self.stream.is_complete(limit):
+            return {}
+        return {self.stream: limit}
 
-    def answered(self) -> int:
-        return int(not self.wanted())
+    def count_answers(self) -> int:
+        return 0 if self.wanted() else 1
 
-    def _layout(self) -> tuple[int | None, tuple[int, int] | None, int]:
-        """Where the thinking starts, where its closing delimiter lies, and the most tokens that all may take."""
-        rules, tokens = self.rules, self.stream.tokens
-        if rules.format.unmarked:  # Nothing divides the reply, so it is all answer, with the room of both parts.
-            return None, None, min(self._cap + rules.max_answer, self._total)
-        limit = min(rules.max_answer, self._total)
-        start = 0
-        if self._opener:
-            head = tokens[:limit]
-            opened = rules.decode(head).lstrip().startswith(self._opener) and find([self._opener], head, rules.decode)
-            if not opened:
-                return None, None, limit
-            start = opened[1]
-        limit = min(start + self._cap, self._total)
-        if not (closed := find([rules.format.close], tokens[start:limit], rules.decode)):
-            return start, None, limit
-        return start, (start + closed[0], start + closed[1]), min(start + closed[1] + rules.max_answer, self._total)
+    def result(self) -> ThinkingAndAnswer:
+        layout = self._layout()
+        reply = self.stream.tokens[: self.stream.length(layout.limit)]
+        ended_by = self.stream.ended_by(layout.limit)
+        if layout.closing_delimiter is not None:
+            thinking = reply[layout.thinking_start : layout.closing_delimiter.start]
+            answer = reply[layout.closing_delimiter.stop :]
+            return ThinkingAndAnswer(thinking=thinking, ended_by="model", answer=answer, answer_ended_by=ended_by)
 
-    def outcome(self) -> Outcome:
-        start, closed, limit = self._layout()
-        if closed:
-            return Outcome(self.stream.tokens[start : closed[0]], "model", *_rest(self.stream, closed[1], limit))
-        written, ended_by = _rest(self.stream, start or 0, limit)
-        if start is None or (ended_by == "model" and not self.rules.format.open):
-            return Outcome([], "model", written, ended_by)
-        return Outcome(written, ended_by, [], ended_by)
+        # Where a format has no opening delimiter, nothing says that a finished reply was meant as thinking.
+        is_ordinary_reply = ended_by == "model" and not self.token_format.format.open
+        if layout.thinking_start is None or is_ordinary_reply:
+            return ThinkingAndAnswer(thinking=[], ended_by="model", answer=reply, answer_ended_by=ended_by)
+
+        unclosed = reply[layout.thinking_start :]
+        return ThinkingAndAnswer(thinking=unclosed, ended_by=ended_by, answer=[], answer_ended_by=ended_by)
+
+    def _layout(self) -> ReplyLayout:
+        format = self.token_format.format
+        max_answer = self.token_format.max_answer
+        if format.unmarked:  # Nothing divides the reply, so it is all answer, with the room of both parts.
+            return ReplyLayout(limit=self._clamp(self._max_thinking + max_answer))
+
+        start = self._thinking_start()
+        if start is None:
+            return ReplyLayout(limit=self._clamp(max_answer))
+
+        thinking_limit = self._clamp(start + self._max_thinking)
+        found = find_marker([format.close], self.stream.tokens[start:thinking_limit], self.token_format.detokenize)
+        if found is None:
+            return ReplyLayout(limit=thinking_limit, thinking_start=start)
+
+        delimiter = range(start + found.start, start + found.stop)
+        limit = self._clamp(delimiter.stop + max_answer)
+        return ReplyLayout(limit=limit, thinking_start=start, closing_delimiter=delimiter)
+
+    def _thinking_start(self) -> int | None:
+        """The position after the opening delimiter, or `None` if the reply does not begin with that."""
+        token_format = self.token_format
+        opening = token_format.format.open.strip()
+        if token_format.template_opens_thinking or not opening:
+            return 0
+        head = self.stream.tokens[: self._clamp(token_format.max_answer)]
+        if not token_format.detokenize(head).lstrip().startswith(opening):
+            return None
+        delimiter = find_marker([opening], head, token_format.detokenize)
+        assert delimiter is not None
+        return delimiter.stop
+
+    def _clamp(self, limit: int) -> int:
+        return min(limit, self._max_tokens)
 
 
-def _rest(stream: Stream, start: int, limit: int) -> tuple[list[int], Ending]:
-    count, by_itself = stream.within(limit) or (limit, False)
-    return stream.tokens[start:count], "model" if by_itself else "cap"
+StateMachine = BudgetForcing | PlainGeneration

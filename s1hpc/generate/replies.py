@@ -7,7 +7,9 @@ from typing import Any
 
 from s1hpc.engines.base import Sampling
 from s1hpc.generate.decoder import ModelSpec, decode_all, identity_of
-from s1hpc.generate.forcing import PlainGeneration, TokenFormat
+from s1hpc.generate.driver import SampleInProgress
+from s1hpc.generate.forcing import PlainGeneration
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT
@@ -41,21 +43,35 @@ def plain_replies(
     """A reply of up to `max_tokens` to each question, or `None` where the question leaves no room in the context."""
     folder = model_folder(model, task.run)
     chat = Chat.load(folder)
-    rules = TokenFormat.of(chat, max_tokens, min(chat.context, max(DEFAULT_CONTEXT, max_tokens + PROMPT_TOKENS)))
-    weights = ModelSpec(
-        folder, identity_of(model, folder), engine, dtype, rules.context, len(chat.tokenizer), engine_arguments
+    wanted_context = max(DEFAULT_CONTEXT, max_tokens + PROMPT_TOKENS)
+    token_format = TokenFormat.of(chat, max_answer=max_tokens, context=min(wanted_context, chat.context))
+    spec = ModelSpec(
+        folder=folder,
+        identity=identity_of(model, folder),
+        engine=engine,
+        device=task.device,
+        dtype=dtype,
+        context=token_format.context,
+        vocabulary=len(chat.tokenizer),
+        arguments=engine_arguments,
     )
-    wanted = {question: [0] for question in questions if rules.room(chat.plain_ids(question), forced=False) > 0}
+    wanted = {}
+    for question in questions:
+        if token_format.room_to_reply(chat.plain_ids(question)) > 0:
+            wanted[question] = [0]  # One sample.
 
-    def machines(question: str) -> tuple[None, PlainGeneration]:
-        return None, PlainGeneration(chat.plain_ids(question), None, rules, total=max_tokens)
+    def new_sample(question: str, number: int) -> SampleInProgress:
+        plain = PlainGeneration(chat.plain_ids(question), token_format, max_tokens=max_tokens)
+        return SampleInProgress(question=question, number=number, plain=plain)
 
     replies = {}
-    with closing(weights.driver(task.device, sampling, seed, task.cache)) as driver:
-        for question, sample in decode_all(driver, wanted, machines, task):
+    with closing(spec.driver(sampling, seed, task.cache)) as driver:
+        for sample in decode_all(driver, wanted, new_sample, task):
             assert sample.plain
-            reply = sample.plain.outcome()
-            replies[question] = PlainReply(
-                chat.decode(reply.thinking), chat.decode(reply.answer), reply.answer_ended_by
+            result = sample.plain.result()
+            replies[sample.question] = PlainReply(
+                thinking=chat.decode(result.thinking),
+                answer=chat.decode(result.answer),
+                ended_by=result.answer_ended_by,
             )
     return [replies.get(question) for question in questions]

@@ -6,21 +6,31 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-Decode = Callable[[Sequence[int]], str]
+from s1hpc.store.transcripts import Ending
+
+Detokenize = Callable[[Sequence[int]], str]
 _ESCAPE_OR_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 
 
-def find(markers: Sequence[str], tokens: Sequence[int], decode: Decode) -> tuple[int, int] | None:
-    """The first run of tokens, as start and end, whose text holds a marker. It may begin or end inside a token."""
+def find_marker(markers: Sequence[str], tokens: Sequence[int], detokenize: Detokenize) -> range | None:
+    """The first run of tokens whose text holds a marker. The marker may begin or end inside a token."""
 
-    def holds(start: int, end: int) -> bool:
-        text = decode(tokens[start:end])
+    def holds_marker(run: Sequence[int]) -> bool:
+        text = detokenize(run)
         return any(marker in text for marker in markers)
 
-    if not markers or not holds(0, len(tokens)):
+    if not markers or not holds_marker(tokens):
         return None
-    end = bisect_left(range(len(tokens)), True, key=lambda end: holds(0, end))
-    return next(start for start in reversed(range(end)) if holds(start, end)), end
+    end = _shortest_prefix(tokens, holds_marker)
+    start = end - 1
+    while not holds_marker(tokens[start:end]):
+        start -= 1
+    return range(start, end)
+
+
+def _shortest_prefix(tokens: Sequence[int], is_enough: Callable[[Sequence[int]], bool]) -> int:
+    """How many of the tokens are enough, by binary search. All of them must be."""
+    return bisect_left(range(len(tokens)), True, key=lambda length: is_enough(tokens[:length]))
 
 
 def closes_box(text: str) -> bool:
@@ -36,73 +46,111 @@ def closes_box(text: str) -> bool:
     return False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StopCondition:
     """What ends a stream."""
 
-    stop: frozenset[int]
+    stop_tokens: frozenset[int]
     markers: tuple[str, ...] = ()
-    """Looked for in the decoded text, however the model spells them."""
-    openings: frozenset[int] = frozenset()
+    """Stop strings. They are looked for in the text, however the model spells them."""
+    marker_first_tokens: frozenset[int] = frozenset()
     """The tokens with which a marker usually starts."""
     in_box: bool = False
     """Whether the stream starts inside a box. The token that closes the box is then its last, and is kept."""
 
     @cached_property
-    def reach(self) -> int:
+    def max_marker_tokens(self) -> int:
         """The most tokens that a marker can take: one for each byte."""
         return max((len(marker.encode()) for marker in self.markers), default=0)
 
 
-@dataclass(eq=False)
-class Stream:
-    """It follows the first `fork` ids of its parent and then `inserted`, so that a tree holds each token once."""
+@dataclass(eq=False, kw_only=True)
+class TokenStream:
+    """What the model writes after a start of its parent's ids and some inserted ones. A tree holds each token once."""
 
-    parent: "Stream | None"
-    fork: int
+    parent: "TokenStream | None" = None
+    inherited: int = 0
+    """How many of the parent's `ids` come first."""
     inserted: list[int]
-    end: StopCondition
-    answer: bool = False
-    insist: bool = False
+    """What follows them: the prompt, a Wait, or the delimiter before an answer."""
+    stop: StopCondition
+    is_answer: bool = False
+    must_continue: bool = False
     """Whether the model must write a token before it may end."""
     tokens: list[int] = field(default_factory=list)
-    """What the model wrote, its end included."""
-    kept: int | None = None
+    """What the model wrote, its stop token or marker included."""
+    ended_at: int | None = None
     """Once the model has ended the stream, how many of the tokens come before that end."""
 
     @property
     def start(self) -> int:
         """How many ids come before the model's own."""
-        return self.fork + len(self.inserted)
+        return self.inherited + len(self.inserted)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ended_at is not None
 
     def ids(self) -> list[int]:
         """All that the model has seen and written."""
-        lineage = [self]
-        while parent := lineage[-1].parent:
-            lineage.append(parent)
+        lineage = []
+        stream: TokenStream | None = self
+        while stream:
+            lineage.append(stream)
+            stream = stream.parent
         ids: list[int] = []
         for stream in reversed(lineage):
-            ids[stream.fork :] = stream.inserted + stream.tokens
+            ids[stream.inherited :] = stream.inserted + stream.tokens
         return ids
 
-    def extend(self, tokens: Sequence[int], decode: Decode) -> None:
+    def extend(self, new: Sequence[int], detokenize: Detokenize) -> None:
         """Take the model's next tokens, up to its end if they hold one."""
-        known = max(len(self.tokens) - self.end.reach, 0)
-        stop = next((index for index, token in enumerate(tokens) if token in self.end.stop), len(tokens))
-        self.tokens += tokens[:stop]
-        # Most tokens hold no brace, and for those the whole stream need not be decoded again.
-        if self.end.in_box and "}" in decode(tokens[:stop]) and closes_box(decode(self.tokens)):
-            self.kept = bisect_left(range(len(self.tokens)), True, key=lambda n: closes_box(decode(self.tokens[:n])))
-            del self.tokens[self.kept :]
-        elif found := find(self.end.markers, self.tokens[known:], decode):
-            del self.tokens[known + found[1] :]
-            self.kept = max(known + found[0], self.insist)
-        elif stop < len(tokens):
-            self.kept = len(self.tokens)
-            self.tokens.append(tokens[stop])
+        stop_token = None
+        for index, token in enumerate(new):
+            if token in self.stop.stop_tokens:
+                stop_token = token
+                new = new[:index]
+                break
+        self.tokens += new
 
-    def within(self, limit: int) -> tuple[int, bool] | None:
-        """Had the model been allowed `limit` tokens: how many count, and did it end by itself? `None` if unknown."""
-        if self.kept is not None and len(self.tokens) <= limit:
-            return self.kept, True
-        return (limit, False) if len(self.tokens) >= limit else None
+        # Most tokens hold no brace, and for those the whole stream need not be detokenized again.
+        if self.stop.in_box and "}" in detokenize(new):
+            self._end_at_closing_brace(detokenize)
+        if self.stop.markers and not self.has_ended:
+            self._end_at_marker(len(new), detokenize)
+        if stop_token is not None and not self.has_ended:
+            self.ended_at = len(self.tokens)
+            self.tokens.append(stop_token)
+
+    def _end_at_closing_brace(self, detokenize: Detokenize) -> None:
+        if closes_box(detokenize(self.tokens)):
+            self.ended_at = _shortest_prefix(self.tokens, lambda prefix: closes_box(detokenize(prefix)))
+            del self.tokens[self.ended_at :]
+
+    def _end_at_marker(self, new_tokens: int, detokenize: Detokenize) -> None:
+        # A marker that the new tokens complete may have begun before them.
+        offset = max(len(self.tokens) - new_tokens - self.stop.max_marker_tokens, 0)
+        marker = find_marker(self.stop.markers, self.tokens[offset:], detokenize)
+        if marker is None:
+            return
+        del self.tokens[offset + marker.stop :]
+        self.ended_at = offset + marker.start
+        if self.must_continue:
+            self.ended_at = max(self.ended_at, 1)
+
+    # A stream is shared by budgets. These say what it would be, had the model been allowed only `limit` tokens.
+
+    def is_complete(self, limit: int) -> bool:
+        """Whether enough is written to tell."""
+        return self.ended_at is not None or len(self.tokens) >= limit
+
+    def ended_by(self, limit: int) -> Ending:
+        if self.ended_at is not None and len(self.tokens) <= limit:
+            return "model"
+        return "cap"
+
+    def length(self, limit: int) -> int:
+        """How many tokens count. A stop token or marker does not."""
+        if self.ended_at is not None and len(self.tokens) <= limit:
+            return self.ended_at
+        return limit

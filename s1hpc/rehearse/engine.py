@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import torch
 
-from s1hpc.engines.registry import resolve_engine
+from s1hpc.engines.registry import ENGINES, resolve_engine
 from s1hpc.evaluate.checks import read_benchmarks
 from s1hpc.evaluate.decode import decode
 from s1hpc.models.shapes import Shape, known_shape
@@ -20,6 +20,7 @@ from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import read_json
+from s1hpc.store.steps import Result, Role, find_result
 from s1hpc.store.task import Task
 
 PROBLEMS = {"cuda": 64, "cpu": 4}
@@ -39,25 +40,34 @@ def rehearse(
     forced: bool,
     exported: bool,
 ) -> None:
+    """`name` is this step's, and `miniature` that of the step which made the random weights of the model `source`."""
     checks = Checklist(task.folder)
     settings = _few_problems(job, stage, task.device, forced)
-    engine = resolve_engine("auto", task.device) if settings.engine == "auto" else settings.engine
-    node = check_node(checks, task.device, profile_gb, needs_compiler=engine == "vllm" and task.device == "cuda")
+    engine: str = settings.engine
+    if engine == "auto":
+        engine = resolve_engine(engine, task.device)
+    needs_compiler = task.device == "cuda" and ENGINES[engine].compiles_kernels
+    node = check_node(checks, task.device, profile_gb, needs_compiler=needs_compiler)
 
     results = task.run.results()
-    if not results[miniature].done:
+    random_weights = results.pop(miniature)
+    if not random_weights.done:
         return
-    folder, origin = results[miniature].folder / MODEL, "the random weights"
-    if exported and (results["train"].folder / "model").exists():
-        folder, origin = results["train"].folder / "model", "the export"
+    folder = random_weights.folder / MODEL
+    origin = "the random weights"
+    training = find_result(results.values(), Role.TRAIN)
+    if exported and training and (training.folder / "model").exists():
+        folder = training.folder / "model"
+        origin = "the export"
 
     checks.begin(checklist.ENGINE)
     small_job = Job(model=str(folder), format=format, eval=settings)
     read_benchmarks(small_job, task)
+    benchmarks = Result(replace(results[name].step, role=Role.BENCHMARKS), task.folder)
     clock = _EngineClock(task, checks)
-    # A cache of its own, since a stored answer would start no engine.
-    task = replace(task, inputs={"benchmarks": results[name]}, cache=task.folder / f"cache-{clock.began}")
-    decode(small_job, replace(task, progress=clock), "base", [budget.name for budget in settings.budgets()])
+    # A cache of its own, since a cached answer would start no engine.
+    timed_task = replace(task, inputs={name: benchmarks}, cache=task.folder / f"cache-{clock.began}", progress=clock)
+    decode(small_job, timed_task, model="base", settings=[budget.name for budget in settings.budgets()])
 
     record = read_json(task.part("engine.json"))
     checks.begin(checklist.ENGINE)
@@ -68,7 +78,8 @@ def rehearse(
     checks.begin(checklist.TOKENS)
     tokens_per_second = record["decoded"] / clock.warm_seconds
     detail = f"the miniature decodes {tokens_per_second:,.0f}, on {settings.limit} problems at once"
-    small, real = known_shape(str(folder)), known_shape(source)
+    small = known_shape(str(folder))
+    real = known_shape(source)
     if small is None or real is None:
         checks.passed(detail)
         return
@@ -99,13 +110,15 @@ def _few_problems(job: Job, stage: str, device: str, forced: bool) -> Eval:
         "benchmarks": [sums],
         "limit": PROBLEMS[device],
         "samples": 1,
-        "plain": not forced,
-        "caps": [THINKING_TOKENS[device] // 2] if forced else [],
-        "waits": [1] if forced else [],
+        "plain": True,
+        "caps": [],
+        "waits": [],
         "minimums": [],
         "max_thinking": THINKING_TOKENS[device],
         "max_answer": ANSWER_TOKENS,
     }
+    if forced:
+        few |= {"plain": False, "caps": [THINKING_TOKENS[device] // 2], "waits": [1]}
     return settings.model_copy(update=few)
 
 
@@ -118,7 +131,8 @@ class _EngineClock:
     """Takes the place of the task's `progress`, which the request loop calls for each step of the engine."""
 
     def __init__(self, task: Task, checks: Checklist) -> None:
-        self._task, self._checks = task, checks
+        self._task = task
+        self._checks = checks
         self.began = time.monotonic()
         self._ticks: list[float] = []
 
@@ -138,5 +152,6 @@ class _EngineClock:
     @property
     def warm_seconds(self) -> float:
         """All steps at the pace of the later half, because the first ones compile."""
-        steps = [after - before for before, after in pairwise(self._ticks)]
-        return len(steps) * statistics.mean(steps[len(steps) // 2 :])
+        durations = [after - before for before, after in pairwise(self._ticks)]
+        later_half = durations[len(durations) // 2 :]
+        return len(durations) * statistics.mean(later_half)

@@ -10,6 +10,8 @@ from s1hpc.settings.base import HoldsQuestion, OneOrMany, Operational, Resources
 from s1hpc.settings.sources import Columns, Source
 
 DEFAULT_CONTEXT = 32768
+EngineName = Literal["auto", "vllm", "transformers"]
+"""`auto`, and each row of `engines.registry.ENGINES`."""
 Temperature = Annotated[float, Field(ge=0, le=2)]
 CAPACITY_ARGUMENTS = (
     "cache_gib",
@@ -88,7 +90,7 @@ class Eval(Settings):
     """Text around `{question}`; by default what the model was trained with here, else the bare question."""
     judge: Literal["rules", "claude"] = "rules"
     """`claude` passes on the answers that the rules cannot decide."""
-    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    engine: EngineName = "auto"
     """`auto` is vLLM where it is installed and has a GPU."""
     engine_arguments: dict[str, JsonValue] = {}
     """Passed on to the engine, such as vLLM's `gpu_memory_utilization`."""
@@ -103,10 +105,11 @@ class Eval(Settings):
     resources: Annotated[Resources, Operational] = Resources()
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check_consistent(self) -> Self:
         names = [source.name for source in self.benchmarks]
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"two benchmarks are called {twice}; remove one, or give it another `name`")
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"two benchmarks are called {name}; remove one, or give it another `name`")
         for budget in self.budgets():
             if budget.cap is not None and budget.minimum > budget.cap:
                 raise ValueError(f"minimum {budget.minimum} is above its limit of {budget.cap} tokens; lower it")
@@ -119,18 +122,38 @@ class Eval(Settings):
 
     def budget(self, name: str) -> Budget:
         """A setting by its name. `plain` is always known, since the baseline uses it."""
-        return {budget.name: budget for budget in (Budget("plain", self._most), *self.budgets())}[name]
+        if name == "plain":
+            return Budget("plain", cap=self._default_cap)
+        by_name = {budget.name: budget for budget in self.budgets()}
+        return by_name[name]
 
     def budgets(self) -> list[Budget]:
         """Each setting once, in the order of the tables."""
-        ranges = sorted({(each, 0) if isinstance(each, int) else each for each in self.minimums})
-        return [
-            *([Budget("plain", self._most)] if self.plain else []),
-            *(Budget(f"cap{cap}", cap) for cap in sorted(set(self.caps))),
-            *(Budget(f"wait{waits}", self._most, waits) for waits in sorted(set(self.waits))),
-            *(Budget(f"min{low}" + f"-cap{cap}" * bool(cap), cap or self._most, minimum=low) for low, cap in ranges),
-        ] or [Budget("wait0", self._most)]
+        budgets = []
+        if self.plain:
+            budgets.append(self.budget("plain"))
+        for cap in sorted(set(self.caps)):
+            budgets.append(Budget(f"cap{cap}", cap=cap))
+        for waits in sorted(set(self.waits)):
+            budgets.append(Budget(f"wait{waits}", cap=self._default_cap, waits=waits))
+        budgets += self._minimum_budgets()
+        if not budgets:
+            budgets.append(Budget("wait0", cap=self._default_cap))
+        return budgets
+
+    def _minimum_budgets(self) -> list[Budget]:
+        """By minimum, and then by cap, with the one that has none first."""
+        lone_minimums = {entry for entry in self.minimums if isinstance(entry, int)}
+        pairs = {entry for entry in self.minimums if isinstance(entry, tuple)}
+        budgets = []
+        for minimum in lone_minimums:
+            budgets.append(Budget(f"min{minimum}", cap=self._default_cap, minimum=minimum))
+        for minimum, cap in sorted(pairs):
+            budgets.append(Budget(f"min{minimum}-cap{cap}", cap=cap, minimum=minimum))
+        return sorted(budgets, key=lambda budget: budget.minimum)
 
     @property
-    def _most(self) -> int | None:
-        return None if self.max_thinking == "auto" else self.max_thinking
+    def _default_cap(self) -> int | None:
+        if self.max_thinking == "auto":
+            return None
+        return self.max_thinking

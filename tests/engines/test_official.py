@@ -12,7 +12,7 @@ import separate_loop
 from commands import ROOT
 from s1hpc.engines.base import Request
 from s1hpc.errors import WorkError
-from s1hpc.generate.forcing import TokenFormat
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Budget
 from scripted import Rambler, generate_with, sweep

@@ -1,4 +1,6 @@
 from importlib import import_module
+from pkgutil import resolve_name
+from typing import get_args
 
 import pytest
 
@@ -8,6 +10,8 @@ from s1hpc.engines.base import Request, Sampling
 from s1hpc.engines.registry import engine_version, open_engine, resolve_engine
 from s1hpc.engines.vllm import VllmEngine
 from s1hpc.errors import UserError, WorkError
+from s1hpc.settings.curate import Curate
+from s1hpc.settings.evaluate import Eval
 from vllm_support import ENGINES, engine_model, need_vllm, request_ids, started  # noqa: F401
 
 # ruff: noqa: F811 (imported fixtures)
@@ -27,6 +31,18 @@ def test_a_missing_engine_is_never_replaced_by_another(monkeypatch, name, messag
     monkeypatch.setattr(registry, "find_spec", lambda module: None)
     with pytest.raises(UserError, match=message):
         resolve_engine(name, "cuda")
+
+
+@pytest.mark.parametrize("section", [Eval, Curate])
+def test_the_settings_allow_the_engines_of_the_table(section):
+    assert get_args(section.model_fields["engine"].annotation) == ("auto", *registry.ENGINES)
+
+
+@pytest.mark.parametrize("spec", registry.ENGINES.values(), ids=registry.ENGINES)
+def test_each_row_names_an_engine(spec):
+    engine_class = resolve_name(spec.engine_class)
+    assert {"add", "abort", "step", "close"} <= set(dir(engine_class))
+    assert spec.preflight is None or callable(resolve_name(spec.preflight))
 
 
 @pytest.mark.parametrize("name", ENGINES)

@@ -7,7 +7,7 @@ import pytest
 
 import separate_loop
 from s1hpc.evaluate.ask import ask
-from s1hpc.generate.forcing import TokenFormat
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Eval
 from s1hpc.store.files import read_json

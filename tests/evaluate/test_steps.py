@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import threading
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -11,6 +12,7 @@ import transformers
 
 from claude_server import ClaudeServer
 from s1hpc.engines.base import Sampling
+from s1hpc.engines.registry import ENGINES
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.generate import decoder
 from s1hpc.generate.replies import PlainReply, plain_replies
@@ -184,7 +186,8 @@ def records(results):
 
 @pytest.fixture
 def upgrade(monkeypatch):
-    return lambda: monkeypatch.setattr("importlib.metadata.version", lambda name: "99.0")
+    upgraded = replace(ENGINES["transformers"], read_version=lambda library: "99.0")
+    return lambda: monkeypatch.setitem(ENGINES, "transformers", upgraded)
 
 
 def interrupt_after_one_transcript(evaluate, run):

@@ -13,8 +13,9 @@ from s1hpc.errors import Interrupted
 from s1hpc.evaluate.ask import pieces
 from s1hpc.generate import decoder
 from s1hpc.generate.cache import GenerationCache
-from s1hpc.generate.driver import Driver, next_grid_point
-from s1hpc.generate.forcing import BudgetForcing, TokenFormat
+from s1hpc.generate.driver import EngineDriver, next_grid_point
+from s1hpc.generate.forcing import BudgetForcing
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Budget
 from s1hpc.store.files import digest
@@ -49,8 +50,8 @@ def rambler(chats):
 @given(formats, questions, budgets, wait_strings)
 def test_sharing_a_trunk_equals_the_separate_loop(chats, rambler, format, questions, budgets, wait):
     chat = chats[format]
-    rules = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
-    outcomes = sweep(ScriptedEngine(rambler, context=130), chat, rules, questions, budgets)
+    token_format = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
+    outcomes = sweep(ScriptedEngine(rambler, context=130), chat, token_format, questions, budgets)
     for question in questions:
         halt = chat.tokenizer.encode("\n" + DELIMITERS[format].halt)
         room = 130 - len(chat.thinking_ids(question)) - len(halt) - 6
@@ -65,12 +66,12 @@ def test_sharing_a_trunk_equals_the_separate_loop(chats, rambler, format, questi
 @given(formats, questions, budgets, wait_strings, samplings)
 def test_a_result_depends_on_nothing_else_that_is_decoded(chats, rambler, format, questions, budgets, wait, sampling):
     chat, budgets = chats[format], [*budgets, Budget("plain", 20)]
-    rules = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
-    together = sweep(ScriptedEngine(rambler, context=130), chat, rules, questions, budgets, sampling, samples=2)
+    token_format = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
+    together = sweep(ScriptedEngine(rambler, context=130), chat, token_format, questions, budgets, sampling, samples=2)
     alone = {}
     for order, each in enumerate(budgets, 1):
         for shard in (questions[:1], questions[1:]):
-            alone |= sweep(ScriptedEngine(rambler, order), chat, rules, shard, [each], sampling, samples=2)
+            alone |= sweep(ScriptedEngine(rambler, order), chat, token_format, shard, [each], sampling, samples=2)
     assert together == alone
     assert len(together) == 2 * len(questions) * len(budgets)
     for each in budgets:
@@ -85,8 +86,8 @@ def test_a_result_depends_on_nothing_else_that_is_decoded(chats, rambler, format
 @given(formats, questions, budgets, samplings, st.integers(1, 60))
 def test_interruptions_and_added_settings_change_nothing(chats, rambler, format, questions, budgets, sampling, steps):
     chat, budgets = chats[format], [*budgets, Budget("plain", 20)]
-    rules = TokenFormat.of(chat, max_answer=6, context=130)
-    expected = sweep(ScriptedEngine(rambler), chat, rules, questions, budgets, sampling, samples=2)
+    token_format = TokenFormat.of(chat, max_answer=6, context=130)
+    expected = sweep(ScriptedEngine(rambler), chat, token_format, questions, budgets, sampling, samples=2)
     stop, countdown = threading.Event(), iter(range(steps))
 
     def progress(*_):
@@ -95,26 +96,26 @@ def test_interruptions_and_added_settings_change_nothing(chats, rambler, format,
 
     with tempfile.TemporaryDirectory() as folder:
 
-        def resume(engine, rules, budgets, **options):
-            return sweep(engine, chat, rules, questions, budgets, sampling, store=Path(folder), **options)
+        def resume(engine, token_format, budgets, **options):
+            return sweep(engine, chat, token_format, questions, budgets, sampling, store=Path(folder), **options)
 
         resume(ScriptedEngine(rambler, 1), TokenFormat.of(chat, max_answer=3, context=90), budgets[::2])
         with contextlib.suppress(Interrupted):
-            resume(ScriptedEngine(rambler, 2), rules, budgets, samples=2, stop=stop, progress=progress)
-        assert resume(ScriptedEngine(rambler, 3), rules, budgets, samples=2) == expected
-        assert resume(None, rules, budgets, samples=2) == expected
+            resume(ScriptedEngine(rambler, 2), token_format, budgets, samples=2, stop=stop, progress=progress)
+        assert resume(ScriptedEngine(rambler, 3), token_format, budgets, samples=2) == expected
+        assert resume(None, token_format, budgets, samples=2) == expected
 
 
 @settings(max_examples=50)
 @given(formats, budget, wait_strings, samplings, st.integers(0, 999))
 def test_streamed_pieces_are_the_sweeps_text(chats, rambler, format, budget, wait, sampling, number):
     chat, question = chats[format], f"Why {number}?"
-    rules = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
+    token_format = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
     [(thinking, ended_by, answer, _)] = sweep(
-        ScriptedEngine(rambler), chat, rules, [question], [budget], sampling
+        ScriptedEngine(rambler), chat, token_format, [question], [budget], sampling
     ).values()
-    driver = Driver(lambda: ScriptedEngine(rambler, 1), sampling, 0, None)
-    shown = list(pieces(driver, digest(question), BudgetForcing(chat.thinking_ids(question), [budget], rules)))
+    driver = EngineDriver(lambda: ScriptedEngine(rambler, 1), sampling, 0, None)
+    shown = list(pieces(driver, question, BudgetForcing(chat.thinking_ids(question), [budget], token_format)))
     *before, closing = [piece.text for piece in shown if piece.kind != "answer"]
     assert "".join(before) == chat.decode(thinking)
     if ended_by == "model" and format != "cot":
@@ -163,7 +164,7 @@ def test_requests_are_stored_under_the_keys_of_the_first_release(chats, tmp_path
 
 
 def test_equal_forks_are_answered_once_and_earlier_problems_go_first(chats, monkeypatch):
-    monkeypatch.setattr(decoder, "LIVE_SAMPLES", 2)
+    monkeypatch.setattr(decoder, "MAX_SAMPLES_IN_PROGRESS", 2)
     chat = chats["s1"]
     script = Reciter(chat.tokenizer, lambda text: " hm<|im_start|>" if text.endswith("think") else " 4<|im_end|>")
     engine = ScriptedEngine(script)

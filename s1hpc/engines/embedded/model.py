@@ -1,8 +1,7 @@
-"""A stock transformers model, run on packed spans over one KV cache."""
+"""A stock transformers model, run on packed sequences over one KV cache."""
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,20 @@ from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
 from s1hpc.engines.architectures import check_transformers
-from s1hpc.engines.embedded.attention import Group, Packing, Span, attend, grouped
+from s1hpc.engines.embedded.attention import AttentionBatch, ForwardContext, attend, split_into_batches
 from s1hpc.engines.embedded.linear import speed_up
+from s1hpc.engines.embedded.scheduler import ScheduledTokens
 from s1hpc.errors import UserError, WorkError
 
 # Not cuDNN's, which builds a plan for each new shape: the lengths change with every step.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 GIB = 2**30
+CPU_CACHE_BYTES = 2 * GIB
+CACHE_SHARE_OF_FREE_GPU_MEMORY = 0.8
+
+# A CPU wants an attention batch's keys to stay in its own cache. A GPU wants few calls, even at the price of padding.
+MAX_BATCH_BYTES = {"cpu": 2**22, "cuda": GIB // 2}
+MAX_BATCH_PADDING = {"cpu": 2**9, "cuda": 2**15}
 
 IMPLEMENTATION = "s1hpc_slots"
 AttentionInterface.register(IMPLEMENTATION, attend)
@@ -27,7 +33,7 @@ AttentionInterface.register(IMPLEMENTATION, attend)
 
 class PackedModel:
     def __init__(
-        self, folder: Path, device: str, dtype: str, context: int, cache_gib: float | None, most_slots: int
+        self, folder: Path, *, device: str, dtype: str, context: int, cache_gib: float | None, max_slots: int
     ) -> None:
         config = AutoConfig.from_pretrained(folder)
         check_transformers(str(folder), config.to_dict(), context)
@@ -40,53 +46,68 @@ class PackedModel:
         )
         self.device: torch.device = self._model.device
         self.dtype: torch.dtype = self._model.dtype
-        homes = [next(layer.parameters()).device for layer in self._model.model.layers]
-        self.devices = len(set(homes))
+        layers = self._model.model.layers
+        layer_devices = [next(layer.parameters()).device for layer in layers]
+        self.device_count = len(set(layer_devices))
         if any(parameter.device.type != device for parameter in self._model.parameters()):
             raise WorkError(f"{folder} does not fit in the memory of the GPUs; ask for more of them")
 
-        slot = (2, config.num_key_value_heads, self._model.model.layers[0].self_attn.head_dim)
-        slot_bytes = torch.Size(slot).numel() * self.dtype.itemsize
-        if cache_gib is not None:
-            slots = cache_gib * GIB / (slot_bytes * len(homes))
-        elif device == "cuda":
-            slots = min(0.8 * torch.cuda.mem_get_info(gpu)[0] / (slot_bytes * n) for gpu, n in Counter(homes).items())
-        else:
-            slots = max(context, 2 * GIB / (slot_bytes * len(homes)))
+        slot_shape = torch.Size([2, config.num_key_value_heads, layers[0].self_attn.head_dim])  # A key and a value.
+        slot_bytes = slot_shape.numel() * self.dtype.itemsize
+        slots = _affordable_slots(layer_devices, slot_bytes, cache_gib, context)
         if slots < context:
             raise UserError(
-                f"the KV cache holds {int(slots)} tokens, less than one sequence of {context}; "
+                f"the KV cache holds {slots} tokens, less than one sequence of {context}; "
                 "lower the budgets, or raise the engine argument cache_gib or the number of GPUs"
             )
-        self.capacity = min(int(slots), most_slots)
-        self._cache = [torch.empty(self.capacity + 1, *slot, dtype=self.dtype, device=home) for home in homes]
+        self.capacity = min(slots, max_slots)
+        cache_shape = (self.capacity + 1, *slot_shape)  # One more for the root of the prefix tree.
+        self._kv_cache = [torch.empty(cache_shape, dtype=self.dtype, device=each) for each in layer_devices]
 
-        # A CPU wants a group's keys to stay in its own cache. A GPU wants few calls, even at the price of padding.
-        self._group_slots = (GIB // 2 if device == "cuda" else 2**22) // slot_bytes
-        self._padding = 2**15 if device == "cuda" else 2**9
+        self._max_batch_slots = MAX_BATCH_BYTES[device] // slot_bytes
+        self._max_batch_padding = MAX_BATCH_PADDING[device]
         if device == "cpu":
             speed_up(self._model)
 
     @torch.inference_mode()
     @sdpa_kernel(KERNELS)
-    def logits(self, spans: Sequence[Span], wanted: Sequence[int]) -> Tensor:
-        """Compute spans, sorted by falling shape, and return the logits that follow those at the indices `wanted`."""
-        groups = [Group(group, self.device) for group in grouped(spans, self._group_slots, self._padding)]
-        ends = list(accumulate(len(span.tokens) for span in spans))
-        tokens, positions, writes = torch.tensor(
-            [
-                [token for span in spans for token in span.tokens],
-                [at for span in spans for at in range(len(span.path) - len(span.tokens), len(span.path))],
-                [slot for span in spans for slot in span.writes],
-            ],
-            device=self.device,
-        )
+    def logits(self, sequences: Sequence[ScheduledTokens], wanted: Sequence[int]) -> Tensor:
+        """Compute sequences, in the order of `split_into_batches`, and return the logits after those at `wanted`."""
+        tokens: list[int] = []
+        positions: list[int] = []
+        write_slots: list[int] = []
+        last_indices = []
+        for sequence in sequences:
+            length = len(sequence.path)
+            tokens += sequence.tokens
+            positions += range(length - len(sequence.tokens), length)
+            write_slots += sequence.write_slots
+            last_indices.append(len(tokens) - 1)
+        # One copy to the device for all three.
+        input_ids, position_ids, slot_ids = torch.tensor([tokens, positions, write_slots], device=self.device)
+
+        parts = split_into_batches(sequences, max_slots=self._max_batch_slots, max_padding=self._max_batch_padding)
+        batches = [AttentionBatch(part, self.device) for part in parts]
         logits: Tensor = self._model(
-            input_ids=tokens[None],
-            position_ids=positions[None],
+            input_ids=input_ids[None],
+            position_ids=position_ids[None],
             # A list, because a tensor would be moved to the first GPU, and the states are on the last.
-            logits_to_keep=[ends[index] - 1 for index in wanted],
+            logits_to_keep=[last_indices[index] for index in wanted],
             use_cache=False,
-            packing=Packing(self._cache, writes, groups),
+            forward_context=ForwardContext(kv_cache=self._kv_cache, write_slots=slot_ids, batches=batches),
         ).logits
         return logits[0]
+
+
+def _affordable_slots(layer_devices: list[torch.device], slot_bytes: int, cache_gib: float | None, context: int) -> int:
+    """How many tokens the KV cache may hold. A token takes `slot_bytes` in each layer."""
+    token_bytes = slot_bytes * len(layer_devices)
+    if cache_gib is not None:
+        return int(cache_gib * GIB / token_bytes)
+    if layer_devices[0].type == "cpu":
+        return max(context, CPU_CACHE_BYTES // token_bytes)
+    slots_by_gpu = []
+    for gpu, layers in Counter(layer_devices).items():
+        free_bytes, _ = torch.cuda.mem_get_info(gpu)
+        slots_by_gpu.append(int(CACHE_SHARE_OF_FREE_GPU_MEMORY * free_bytes / (slot_bytes * layers)))
+    return min(slots_by_gpu)
