@@ -85,13 +85,13 @@ def main() -> None:
         print(f"| {name} | {embedded} | {reference} | {speed:.1f}x | {identical} of {len(embedded.ids)} |")
     shape = known_shape(str(chat.folder))
     assert shape
-    weights = (shape.parameters + shape.vocab_size * shape.hidden_size) * FLOAT32_BYTES / 2**30
+    weights = shape.parameters * FLOAT32_BYTES / 2**30
     checkpoint = (chat.folder / "model.safetensors").stat().st_size / 2**30
     bound = weights + checkpoint + CACHE_GIB + STEP_GIB
     print(f"target {TARGET}x; load {os.getloadavg()[0]:.1f}")
     print(
-        f"peak memory grew by {grown:.2f} GiB, loading included; the bound is {bound:.2f}: weights {weights:.2f} "
-        f"with a copy of the tied embedding, mapped checkpoint {checkpoint:.2f}, KV cache {CACHE_GIB}, step {STEP_GIB}"
+        f"peak memory grew by {grown:.2f} GiB, loading included; the bound is {bound:.2f}: weights {weights:.2f}, "
+        f"mapped checkpoint {checkpoint:.2f}, KV cache {CACHE_GIB}, step {STEP_GIB}"
     )
     if not met or grown > bound:
         raise SystemExit(1)

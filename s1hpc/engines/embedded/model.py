@@ -13,7 +13,6 @@ from transformers.utils.logging import disable_progress_bar
 
 from s1hpc.engines.architectures import check_transformers
 from s1hpc.engines.embedded.attention import AttentionBatch, ForwardContext, attend, split_into_batches
-from s1hpc.engines.embedded.linear import speed_up
 from s1hpc.engines.embedded.scheduler import ScheduledTokens
 from s1hpc.errors import UserError, WorkError
 
@@ -66,8 +65,6 @@ class PackedModel:
 
         self._max_batch_slots = MAX_BATCH_BYTES[device] // slot_bytes
         self._max_batch_padding = MAX_BATCH_PADDING[device]
-        if device == "cpu":
-            speed_up(self._model)
 
     @torch.inference_mode()
     @sdpa_kernel(KERNELS)
