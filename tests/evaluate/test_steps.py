@@ -166,8 +166,8 @@ def test_a_trained_model_is_known_by_its_weights(evaluate, engines, model, tmp_p
     monkeypatch.setattr("support.call", lambda step, job, task: call_or(stand_ins, step, job, task))
     traces = write_rows(tmp_path / "traces.jsonl", [{"question": "1+1", "thinking": "2", "answer": "2"}])
     job = {"train": {"data": traces}}
-    results = evaluate(until="eval-trained", job=job)
-    shutil.rmtree(results["train"].folder)
+    evaluate(until="eval-trained", job=job)
+    job["train"]["learning_rate"] = 0.5
     results = evaluate(until="eval-trained", job=job)
     first, retrained = engines
     assert retrained.decoded == first.decoded
