@@ -9,12 +9,14 @@ import os
 from dataclasses import replace
 from importlib.metadata import version as installed_version
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from commands import ROOT, s1hpc, sh
 from s1hpc import api
 from s1hpc.errors import UserError, WorkError
+from s1hpc.launch.commit import commit
 from s1hpc.plan.work import WORK
 from s1hpc.store.steps import Role
 
@@ -199,3 +201,18 @@ def test_a_stopped_old_training_resumes_from_its_checkpoint(old_runs):
     assert [line["loss"] for line in metrics] == pytest.approx([line["loss"] for line in uninterrupted], abs=1e-3)
     assert Path("stopped/train/model/model.safetensors").is_file()
     assert api.preview("train", run="stopped").todo == {}
+
+
+def test_a_new_run_shares_the_generations_of_an_old_one(old_runs):
+    settings = {"share": "finished", "eval.models": "base"}
+    run = api.run("eval", job="job.yaml", run="new", settings=settings)
+    assert [read_json(path)["decoded"] for path in run.glob("results/*/*/engine.json")] == [0]
+    assert read_json("finished/run.json")["format"] == 1
+
+
+def test_an_old_run_is_not_upgraded_under_its_queued_jobs(old_runs):
+    pending = api.preview(run="finished")
+    pending.queue.jobs.append(SimpleNamespace(can_still_run=True))
+    with pytest.raises(UserError, match="has jobs of an earlier s1hpc in the queue"):
+        commit(pending)
+    assert read_json("finished/run.json")["format"] == 1

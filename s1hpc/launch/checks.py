@@ -18,10 +18,11 @@ from s1hpc.launch.submissions import Submission
 from s1hpc.launch.submit import scripts
 from s1hpc.models.download import model_folder
 from s1hpc.plan.plan import Plan, make_plan
+from s1hpc.settings.eval_models import eval_models
 from s1hpc.settings.job import Job
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import bytes_in_words
-from s1hpc.store.steps import Step, ancestors
+from s1hpc.store.steps import Role, Step, ancestors, find_result
 from s1hpc.worker.hub_files import downloads_of
 
 FIRST_ROWS = 1000
@@ -55,6 +56,19 @@ def files(pending: PendingWork) -> Iterator[str]:
                 yield f"{path}, which step {step.name} reads, {trouble}; check the path"
             elif step.allocation.gpus and Path(path).is_dir():
                 yield from _problems_of(model_folder, path, None)
+    for folder in _trained_models_to_load(pending):
+        yield from _problems_of(model_folder, str(folder), None)
+
+
+def _trained_models_to_load(pending: PendingWork) -> Iterator[Path]:
+    """Those that training has already written. Their weights may have been deleted since."""
+    plan = pending.plan
+    training = find_result(plan.run.results(plan.steps).values(), Role.TRAIN)
+    if not (plan.job.eval and training and training.step.name in pending.done):
+        return
+    for label, model in eval_models(plan.job, plan.job.eval).items():
+        if model.export and any(step.plays(Role.DECODE, model=label) for step in pending.steps):
+            yield training.folder / model.export
 
 
 def claude_key(pending: PendingWork) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from s1hpc.engines.registry import engine_version, resolve_engine
+from s1hpc.engines.registry import ENGINES, engine_version
 from s1hpc.errors import UserError, WorkError
 from s1hpc.evaluate.provenance import RECORD
 from s1hpc.launch.logs import named_steps
@@ -71,9 +71,11 @@ def engine_upgrades(plan: Plan, todo: list[Step]) -> list[str]:
     for name, result in plan.run.results(plan.history.steps).items():
         if name not in decoding or not result.done:
             continue
-        with suppress(UserError, OSError, ValueError):  # A missing engine is for the checks to name.
+        with suppress(OSError, ValueError):  # The report names a damaged record.
             record = read_json(result.parts(RECORD)[0])
-            installed = engine_version(resolve_engine(record["engine"], plan.hardware.device))
+            if record["engine"] not in ENGINES or not ENGINES[record["engine"]].installed:
+                continue
+            installed = engine_version(record["engine"])
             if record["version"] not in (None, installed):
                 notes.append(
                     f"{record['engine']} is now {installed}, so what {record['version']} decoded is not reused"

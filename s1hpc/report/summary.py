@@ -8,7 +8,7 @@ from s1hpc.report import analysis, sweeps
 from s1hpc.report.cells import Cell, CurveKey, read_cells
 from s1hpc.report.costs import RunCost, cost
 from s1hpc.report.reading import Snapshot
-from s1hpc.settings.report import Report as ReportSettings
+from s1hpc.settings.report import ReportSettings
 from s1hpc.store.run import Run
 
 

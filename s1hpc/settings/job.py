@@ -8,7 +8,7 @@ from s1hpc.settings.base import Operational, Settings
 from s1hpc.settings.claude import Claude
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import Eval
-from s1hpc.settings.report import Report
+from s1hpc.settings.report import ReportSettings
 from s1hpc.settings.train import Train
 
 
@@ -26,7 +26,7 @@ class Job(Settings):
     curate: Curate | None = None
     train: Train | None = None
     eval: Eval | None = None
-    report: Report = Report()
+    report: ReportSettings = ReportSettings()
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt
 from s1hpc.settings.base import Settings
 
 
-class Report(Settings):
+class ReportSettings(Settings):
     title: str | None = None
     """The heading of the page; by default the run's name."""
     paper: Literal["s1", "s1.1"] | None = None

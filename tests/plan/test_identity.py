@@ -208,6 +208,12 @@ def test_a_new_benchmark_needs_the_model_and_nothing_before_it(run):
     assert [row["question"] for row in api.export("run")] == ["And now?"]
 
 
+def test_deleted_weights_are_missed_before_the_queue(run):
+    Path("run/train/model/model.safetensors").unlink()
+    with pytest.raises(UserError, match="has no whole set of weights"):
+        todo(caps=[3, 6])
+
+
 def test_a_removed_result_is_made_again_when_a_step_reads_it(run):
     shutil.rmtree(next(run.path.glob("results/filter-*")))
     smaller = {"settings": {"curate.size": 3}, "redo": True}
