@@ -99,6 +99,17 @@ class Batch:
     created: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
+def route_of(method, path):
+    fixed = {("POST", "/v1/messages"): "message", ("POST", BATCHES): "create", ("GET", BATCHES): "list"}
+    if (method, path) in fixed:
+        return fixed[method, path]
+    if path.startswith(MODELS):
+        return "model"
+    if path.endswith("/results"):
+        return "results"
+    return "retrieve"
+
+
 class ClaudeServer:
     """Its routes are `model`, `message`, `create`, `list`, `retrieve` and `results`."""
 
@@ -149,31 +160,40 @@ class ClaudeServer:
 
     def serve(self, method, url, headers, body):
         path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
-        batch_id, _, results = path.removeprefix(f"{BATCHES}/").partition("/")
-        route = {("POST", "/v1/messages"): "message", ("POST", BATCHES): "create", ("GET", BATCHES): "list"}.get(
-            (method, path), "model" if path.startswith(MODELS) else "results" if results else "retrieve"
-        )
+        route = route_of(method, path)
         self.calls.append(route)
         if headers["Authorization"] != f"Bearer {KEY}":
             return Failure(401, f"Invalid credentials: {headers['Authorization']}")  # As a careless proxy might.
-        if response := self.failures[route].popleft() if self.failures[route] else self.before(route):
-            return response
+        if self.failures[route]:
+            return self.failures[route].popleft()
+        replacement = self.before(route)
+        if replacement:
+            return replacement
+        response = self._respond(route, path, query, body)
+        replacement = self.after(route)
+        if replacement:
+            return replacement
+        return response
+
+    def _respond(self, route, path, query, body):
         if route == "message":
-            response = self._message(Request(json.loads(body), batched=False))
-        elif route == "model":
-            response = {"type": "model", "id": path.removeprefix(MODELS)}
-        elif route == "create":
-            response = self._create(body)
-        elif route == "list":
-            response = self._list(int(query.get("limit", 20)), query.get("after_id"))
-        elif (batch := self.batches.get(batch_id)) is None:
-            response = Failure(404, "No such batch.")
-        elif route == "retrieve":
-            response = self._describe(batch)
+            return self._message(Request(json.loads(body), batched=False))
+        if route == "model":
+            return {"type": "model", "id": path.removeprefix(MODELS)}
+        if route == "create":
+            return self._create(body)
+        if route == "list":
+            return self._list(int(query.get("limit", 20)), query.get("after_id"))
+        batch = self.batches.get(path.removeprefix(f"{BATCHES}/").removesuffix("/results"))
+        if batch is None:
+            return Failure(404, "No such batch.")
+        if route == "retrieve":
+            description = self._describe(batch)
             batch.polls_left = max(batch.polls_left - 1, 0)
-        else:
-            response = Failure(404, "No results.") if batch.polls_left or batch.archived else batch.results
-        return self.after(route) or response
+            return description
+        if batch.polls_left or batch.archived:
+            return Failure(404, "No results.")
+        return batch.results
 
     def _message(self, request):
         if set(request.params) - {"model", "max_tokens", "system", "messages", "output_config"}:
@@ -185,13 +205,15 @@ class ClaudeServer:
             return reply
         stop = reply if isinstance(reply, Stop) else Stop("end_turn", json.dumps(reply))
         self.billed.append(request)
-        thinking = {"type": "thinking", "thinking": "Let me compare them.", "signature": "c2ln"}
+        content = [{"type": "thinking", "thinking": "Let me compare them.", "signature": "c2ln"}]
+        if stop.text:
+            content.append({"type": "text", "text": stop.text})
         return {
             "id": f"msg_{uuid.uuid4().hex}",
             "type": "message",
             "role": "assistant",
             "model": request.params["model"],
-            "content": [thinking, *([{"type": "text", "text": stop.text}] if stop.text else [])],
+            "content": content,
             "stop_reason": stop.reason,
             "stop_sequence": None,
             "usage": {"input_tokens": self.usage[0], "output_tokens": self.usage[1]},
@@ -214,7 +236,9 @@ class ClaudeServer:
         reply = self._message(Request(params, batched=True))
         if isinstance(reply, Failure):
             return {"type": "errored", "error": reply.body}
-        return {"type": reply} if isinstance(reply, str) else {"type": "succeeded", "message": reply}
+        if reply in (EXPIRED, CANCELED):
+            return {"type": reply}
+        return {"type": "succeeded", "message": reply}
 
     def _list(self, limit, after_id):
         ids = [batch.id for batch in reversed(self.batches.values()) if not batch.unlisted]

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,10 @@ import anthropic
 from anthropic import APIRequest, APIResponse, CallNext
 from anthropic.types.messages import MessageBatch
 
-from s1hpc.claude.cache import Entry, Ledger, Request
+from s1hpc.claude.cache import ReplyCache
 from s1hpc.claude.connection import KEY, RESUME
+from s1hpc.claude.records import ClaudeRequest, StoredReply
+from s1hpc.claude.spending import affordable, check_forecast
 from s1hpc.errors import UserError, WorkError
 from s1hpc.settings.claude import Claude
 from s1hpc.store.files import read_json, unique_id, write_json
@@ -27,12 +28,14 @@ MAX_REQUESTS = 100_000
 # Half of the API's limit, because the SDK holds the body in memory more than once.
 MAX_BYTES = 128_000_000
 ENVELOPE_BYTES = 64  # What surrounds each request in a batch: its `custom_id`, mostly.
-TRIES = 2
+TRIES = 2  # The batches that one request may fail in.
 LOOKS_FOR_A_LOST_BATCH = 3
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Order:
+    """The record on disk of a batch that is about to be created, or is not yet collected."""
+
     name: str
     length: int
     since: float
@@ -41,6 +44,7 @@ class Order:
     settings: dict[str, Any]
     """Those under which it was placed; whoever collects it may have others."""
     batch: str | None = None
+    """Its id, once the API has confirmed it."""
 
 
 class Unconfirmed(Exception):
@@ -48,46 +52,69 @@ class Unconfirmed(Exception):
 
 
 class Batches:
-    def __init__(self, api: anthropic.Anthropic, ledger: Ledger) -> None:
+    """Places orders for the requests that a cache lacks, and stores their replies in it."""
+
+    def __init__(self, api: anthropic.Anthropic, cache: ReplyCache) -> None:
         self._api = api.messages.batches
         self._create = api.with_middleware(_never_twice).messages.batches.create
-        self._ledger = ledger
-        self._orders = ledger.folder / "orders"
+        self._cache = cache
+        self._orders = cache.folder / "orders"
         self._failures = Counter[str]()
         self._unconfirmed = 0
 
-    def takes(self, request: Request) -> bool:
-        """What keeps failing in batches is left to a direct call, which gets a reply or a reason."""
-        return self._failures[request.key] < TRIES and request.size + ENVELOPE_BYTES <= MAX_BYTES
-
-    def submit(self, requests: Sequence[Request]) -> None:
-        """Order as many of the requests as `max_cost` surely covers."""
-        try:
-            for group in _groups(self._ledger.affordable(requests, batched=True)):
-                self._place(group)
-        except Unconfirmed:
-            self._unconfirmed += 1
-            if self._unconfirmed > self._ledger.settings.retries:
-                raise WorkError(f"the Claude API does not confirm new batches; try later: {RESUME}") from None
+    def buy_missing(self) -> None:
+        """Order and collect in rounds, until what is left is too little for a batch, or unfit for one."""
+        while True:
+            requests = [request for request in self._cache.missing() if self._is_fit(request)]
+            if not requests:
+                return
+            self._submit(requests)
+            self.collect()
+            if not self._cache.settings.uses_batches(len(self._cache.missing())):
+                return
+            check_forecast(self._cache)
 
     def collect(self) -> None:
         """Wait for every open order, whichever process placed it, and store its replies."""
         for path in sorted(self._orders.glob("[!.]*.json")):
             order = Order(**read_json(path))
-            if batch := self._known(order) if order.batch else self._find(order):
-                self._store(order, batch)
+            batch = self._wait_for(order)
+            if batch is None:  # It was never created.
+                path.unlink()
+                continue
+            self._store(order, batch)
             path.unlink()
-            if batch and batch.request_counts.canceled:
+            if batch.request_counts.canceled:
                 raise WorkError(f"someone cancelled batch {batch.id}; the same command sends its open requests again")
+
+    def _is_fit(self, request: ClaudeRequest) -> bool:
+        """What keeps failing in batches is left to a direct call, which gets a reply or a reason."""
+        return self._failures[request.key] < TRIES and request.size + ENVELOPE_BYTES <= MAX_BYTES
+
+    def _submit(self, requests: Sequence[ClaudeRequest]) -> None:
+        """Order as many of the requests as `max_cost` surely covers."""
+        requests = affordable(requests, self._cache, batched=True)
+        try:
+            for group in _within_limits(requests):
+                self._place(group)
+        except Unconfirmed:
+            self._unconfirmed += 1
+            if self._unconfirmed > self._cache.settings.retries:
+                raise WorkError(f"the Claude API does not confirm new batches; try later: {RESUME}") from None
 
     def _path(self, order: Order) -> Path:
         return self._orders / f"{order.name}.json"
 
-    def _place(self, requests: Sequence[Request]) -> None:
-        self._ledger.report(f"sending a batch of {len(requests):,}")
-        since = max((batch.created_at.timestamp() for batch in self._api.list(limit=1).data), default=0.0)
-        settings = self._ledger.settings.model_dump(include={"model", "prices", "max_tokens"})
-        order = Order(unique_id(), len(requests), since, self._ledger.payer, settings)
+    def _place(self, requests: Sequence[ClaudeRequest]) -> None:
+        self._cache.report(f"sending a batch of {len(requests):,}")
+        newest = self._api.list(limit=1).data
+        order = Order(
+            name=unique_id(),
+            length=len(requests),
+            since=newest[0].created_at.timestamp() if newest else 0.0,
+            run=self._cache.run_id,
+            settings=self._cache.settings.model_dump(include={"model", "prices", "max_tokens"}),
+        )
         items: list[Any] = [{"custom_id": f"{order.name}-{each.key}", "params": each.params} for each in requests]
         write_json(self._path(order), order)
         try:
@@ -97,35 +124,63 @@ class Batches:
             too_large = error.status_code == 413 or error.error_code == "request_json_values_limit_exceeded"
             if not too_large or len(requests) == 1:
                 raise
-            self._place(requests[: len(requests) // 2])
-            self._place(requests[len(requests) // 2 :])
+            half = len(requests) // 2
+            self._place(requests[:half])
+            self._place(requests[half:])
         else:
             write_json(self._path(order), order)
             print(f"Claude: created batch {order.batch} with {order.length:,} requests", flush=True)
 
-    def _known(self, order: Order) -> MessageBatch:
+    def _wait_for(self, order: Order) -> MessageBatch | None:
+        """The order's batch once it has ended, or `None` if it was never created."""
+        if order.batch is None:
+            return self._find_lost(order)
         try:
-            return self._ended(str(order.batch))
+            while True:
+                batch = self._api.retrieve(order.batch)
+                if batch.processing_status == "ended":
+                    return batch
+                self._cache.pause(f"waiting for batch {order.batch}")
         except anthropic.NotFoundError:
             raise UserError(
                 f"batch {order.batch} is not in the workspace of this {KEY}; use the key that created it, "
                 f"or delete {self._path(order)} to pay for its requests again"
             ) from None
 
-    def _find(self, order: Order) -> MessageBatch | None:
-        """The order's batch, if it was created. The API may list it late, so one look is not enough."""
+    def _find_lost(self, order: Order) -> MessageBatch | None:
+        """The batch of an order that never learnt its id. The API may list it late, so one look is not enough."""
         for look in range(LOOKS_FOR_A_LOST_BATCH):
-            if look:
-                self._pause("looking for a batch that may have been created")
-            newer = takewhile(lambda batch: batch.created_at.timestamp() >= order.since, self._api.list(limit=100))
-            alike = [batch for batch in newer if sum(batch.request_counts.model_dump().values()) == order.length]
-            while alike:
-                alike = [self._api.retrieve(batch.id) for batch in alike]
-                for batch in alike:
-                    if batch.processing_status == "ended" and self._belongs(batch, order):
-                        return batch
-                if alike := [batch for batch in alike if batch.processing_status != "ended"]:
-                    self._pause("waiting for a batch that may be ours")
+            if look > 0:
+                self._cache.pause("looking for a batch that may have been created")
+            batch = self._recognise(order, self._candidates(order))
+            if batch is not None:
+                return batch
+        return None
+
+    def _candidates(self, order: Order) -> list[str]:
+        """The ids of the batches that are new enough and of the right length."""
+        ids = []
+        for batch in self._api.list(limit=100):  # The newest come first, and the SDK fetches further pages.
+            if batch.created_at.timestamp() < order.since:
+                break
+            length = sum(batch.request_counts.model_dump().values())
+            if length == order.length:
+                ids.append(batch.id)
+        return ids
+
+    def _recognise(self, order: Order, candidates: list[str]) -> MessageBatch | None:
+        """Wait until one of the candidates ends as the order's batch, or all have ended as others'."""
+        while candidates:
+            running = []
+            for batch_id in candidates:
+                batch = self._api.retrieve(batch_id)
+                if batch.processing_status != "ended":
+                    running.append(batch_id)
+                elif self._belongs(batch, order):
+                    return batch
+            if running:
+                self._cache.pause("waiting for a batch that may be ours")
+            candidates = running
         return None
 
     def _belongs(self, batch: MessageBatch, order: Order) -> bool:
@@ -134,42 +189,40 @@ class Batches:
         with closing(self._api.results(batch.id)) as results:
             return next(results).custom_id.startswith(f"{order.name}-")
 
-    def _ended(self, batch_id: str) -> MessageBatch:
-        while (batch := self._api.retrieve(batch_id)).processing_status != "ended":
-            self._pause(f"waiting for batch {batch_id}")
-        return batch
-
-    def _pause(self, note: str) -> None:
-        self._ledger.report(note)
-        self._ledger.task.stop.wait(self._ledger.settings.poll_seconds)
-        self._ledger.task.check_stop()
-
     def _store(self, order: Order, batch: MessageBatch) -> None:
         if batch.archived_at:
             print(f"Claude: the API no longer keeps the results of batch {batch.id}; asking again", flush=True)
             return
-        settings, entries, lines = Claude(**order.settings), [], 0
+        settings = Claude(**order.settings)
+        replies = []
+        arrived = 0
         for item in self._api.results(batch.id):
-            lines += 1
+            arrived += 1
             key = item.custom_id.removeprefix(f"{order.name}-")
-            if item.result.type == "succeeded":
-                entries.append(Entry.of(key, item.result.message, settings, order.run, batched=True))
-            else:
+            if item.result.type != "succeeded":
                 self._failures[key] += 1
-        if lines < order.length:
-            raise WorkError(f"only {lines:,} of the {order.length:,} results of batch {batch.id} arrived; {RESUME}")
-        self._ledger.add_batch(order.name, entries)
-        print(f"Claude: batch {batch.id} answered {len(entries):,} of {order.length:,} requests", flush=True)
+                continue
+            message = item.result.message
+            replies.append(StoredReply.from_message(message, key=key, settings=settings, run=order.run, batched=True))
+        if arrived < order.length:
+            raise WorkError(f"only {arrived:,} of the {order.length:,} results of batch {batch.id} arrived; {RESUME}")
+        self._cache.add_batch(order.name, replies)
+        print(f"Claude: batch {batch.id} answered {len(replies):,} of {order.length:,} requests", flush=True)
 
 
-def _groups(requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
-    start = size = 0
-    for end, request in enumerate(requests):
-        if end - start == MAX_REQUESTS or size + request.size + ENVELOPE_BYTES > MAX_BYTES:
-            yield requests[start:end]
-            start, size = end, 0
-        size += request.size + ENVELOPE_BYTES
-    yield requests[start:]
+def _within_limits(requests: Sequence[ClaudeRequest]) -> Iterator[list[ClaudeRequest]]:
+    """The requests in groups that each fit one batch."""
+    group: list[ClaudeRequest] = []
+    group_bytes = 0
+    for request in requests:
+        request_bytes = request.size + ENVELOPE_BYTES
+        if len(group) == MAX_REQUESTS or group_bytes + request_bytes > MAX_BYTES:
+            yield group
+            group = []
+            group_bytes = 0
+        group.append(request)
+        group_bytes += request_bytes
+    yield group
 
 
 def _never_twice(request: APIRequest, call_next: CallNext) -> APIResponse[Any]:

@@ -6,7 +6,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from s1hpc.claude.cache import Ledger, Request, journal
+from s1hpc.claude.cache import ReplyCache, reply_journal
+from s1hpc.claude.records import ClaudeRequest, StoredReply
+from s1hpc.claude.spending import check_forecast
 from s1hpc.errors import UserError
 from s1hpc.settings.claude import Claude
 from s1hpc.store.claim import claim
@@ -25,60 +27,64 @@ class Prompt:
 
 def ask(prompts: Sequence[Prompt], settings: Claude, task: Task) -> list[dict[str, Any] | None]:
     """The reply to each prompt, or `None` where Claude refused, was cut off or could not take the text."""
-    requests = [Request.of(prompt.system, prompt.text, prompt.schema, settings) for prompt in prompts]
-    ledger = Ledger(requests, settings, task)
-    if ledger.missing():
-        with _alone(ledger):
-            ledger.read()
-            if ledger.missing():
-                _buy(ledger)
-    entries = [ledger.entries[request.key] for request in requests]
-    if endings := Counter(entry.ending for entry in entries if entry.reply is None):
-        causes = ", ".join(f"{ending}: {count:,}" for ending, count in endings.most_common())
-        print(f"Claude: {endings.total():,} of {len(entries):,} not judged ({causes})", flush=True)
-    return [entry.reply for entry in entries]
+    requests = [
+        ClaudeRequest.build(system=prompt.system, text=prompt.text, schema=prompt.schema, settings=settings)
+        for prompt in prompts
+    ]
+    cache = ReplyCache(requests, settings, task)
+    if cache.missing():
+        with _take_turn(cache):
+            cache.reload()  # Another step may have bought some in the meantime.
+            if cache.missing():
+                _buy(cache)
+    replies = [cache.replies[request.key] for request in requests]
+    _log_unanswered(replies)
+    return [stored.reply for stored in replies]
 
 
 def spent(task: Task) -> float:
     """The dollars that this run has paid so far, in all of its steps."""
-    payer = task.run.id
-    return float(sum(record["dollars"] for record in journal(task) if record["run"] == payer))
+    run_id = task.run.id
+    return float(sum(record["dollars"] for record in reply_journal(task) if record["run"] == run_id))
+
+
+def _log_unanswered(replies: Sequence[StoredReply]) -> None:
+    endings = Counter(stored.ending for stored in replies if stored.reply is None)
+    if endings:
+        causes = ", ".join(f"{ending}: {count:,}" for ending, count in endings.most_common())
+        print(f"Claude: {endings.total():,} of {len(replies):,} not judged ({causes})", flush=True)
 
 
 @contextmanager
-def _alone(ledger: Ledger) -> Iterator[None]:
+def _take_turn(cache: ReplyCache) -> Iterator[None]:
     """Runs that share a cache take turns, or each would buy what the other is waiting for."""
     with ExitStack() as stack:
         while True:
             try:
-                stack.enter_context(claim(ledger.folder / ".claim", patience_seconds=1))
+                stack.enter_context(claim(cache.folder / ".claim", patience_seconds=1))
                 break
             except UserError:
-                ledger.report("waiting for another step that is asking Claude")
-                ledger.task.stop.wait(ledger.settings.poll_seconds)
-                ledger.task.check_stop()
+                cache.pause("waiting for another step that is asking Claude")
         yield
 
 
-def _buy(ledger: Ledger) -> None:
+def _buy(cache: ReplyCache) -> None:
+    """Get the missing replies: from batches that are already paid for, from new batches, and by direct calls."""
     # These import the SDK, which takes seconds.
     from s1hpc.claude.batches import Batches
     from s1hpc.claude.connection import connect
     from s1hpc.claude.direct import call_directly
 
-    with connect(ledger.settings, ledger.task) as api:
-        batches = Batches(api, ledger)
+    settings = cache.settings
+    with connect(settings, cache.task) as api:
+        batches = Batches(api, cache)
         batches.collect()
-        ledger.check_forecast()
-        if ledger.settings.batches(len(ledger.missing())):
+        check_forecast(cache)
+        if settings.uses_batches(len(cache.missing())):
             # A batch reports a bad model or setting only when it ends, which can take a day.
-            call_directly(api, [min(ledger.missing(), key=lambda request: request.size)], ledger)
-            while bulk := [request for request in ledger.missing() if batches.takes(request)]:
-                batches.submit(bulk)
-                batches.collect()
-                if not ledger.settings.batches(len(ledger.missing())):
-                    break
-                ledger.check_forecast()
-        while missing := ledger.missing():
-            call_directly(api, missing, ledger)
-    ledger.report("Claude has answered")
+            shortest = min(cache.missing(), key=lambda request: request.size)
+            call_directly(api, [shortest], cache)
+            batches.buy_missing()
+        while cache.missing():
+            call_directly(api, cache.missing(), cache)
+    cache.report("Claude has answered")

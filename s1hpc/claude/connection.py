@@ -16,6 +16,7 @@ from s1hpc.store.task import Task
 KEY = "ANTHROPIC_API_KEY"
 SPEND_LIMIT = "spend_limit_reached"
 LONGEST_RETRY_SECONDS = 60
+LONGEST_QUOTE = 300
 RESUME = "the same command resumes, and the replies so far are kept"
 
 
@@ -30,7 +31,7 @@ def connect(settings: Claude, task: Task) -> Iterator[anthropic.Anthropic]:
     def each_attempt(request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         task.check_stop()
         response = call_next(request)
-        if response.status_code >= 400 and _futile(response.http_response):
+        if response.status_code >= 400 and _is_not_worth_retrying(response.http_response):
             response.headers["x-should-retry"] = "false"
         return response
 
@@ -39,8 +40,7 @@ def connect(settings: Claude, task: Task) -> Iterator[anthropic.Anthropic]:
         try:
             yield api
         except APIStatusError as error:
-            said = " ".join((error.api_message or error.message).replace(key, "[key]").split())[:300]
-            raise _explain(error, f"{error.status_code}: {said}", settings) from None
+            raise _explain(error, _quote(error, key), settings) from None
         except (anthropic.APIConnectionError, httpx2.TransportError):
             raise WorkError(
                 f"cannot reach the Claude API at {api.base_url.host}; run this step on a machine with internet "
@@ -59,16 +59,26 @@ def check_key(settings: Claude, task: Task) -> None:
             print(f"Claude: the API did not confirm the model {settings.model} ({error.status_code})", flush=True)
 
 
-def _futile(response: httpx2.Response) -> bool:
+def _is_not_worth_retrying(response: httpx2.Response) -> bool:
     """The SDK would retry a spend cap like any 429, and sleep through any `retry-after`, deaf to a stop."""
-    with suppress(ValueError):
+    with suppress(ValueError):  # The header may hold a date.
         if float(response.headers.get("retry-after", 0)) > LONGEST_RETRY_SECONDS:
             return True
     return SPEND_LIMIT.encode() in response.read()
 
 
+def _quote(error: APIStatusError, key: str) -> str:
+    """The status and what the API said, in one line and without the key."""
+    message = error.message
+    if error.api_message:
+        message = error.api_message
+    one_line = " ".join(message.replace(key, "[key]").split())
+    return f"{error.status_code}: {one_line[:LONGEST_QUOTE]}"
+
+
 def _explain(error: APIStatusError, said: str, settings: Claude) -> Exception:
-    if error.status_code == 402 or (error.error_code or "").endswith(SPEND_LIMIT):
+    at_spend_limit = error.error_code is not None and error.error_code.endswith(SPEND_LIMIT)
+    if error.status_code == 402 or at_spend_limit:
         return WorkError(f"the Anthropic account has reached its spend cap ({said}); raise it in the Console; {RESUME}")
     if error.status_code in (401, 403):
         return UserError(f"the Claude API refused the key ({said}); check {KEY}")

@@ -5,29 +5,50 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import anthropic
 
-from s1hpc.claude.cache import Entry, Ledger, Request
+from s1hpc.claude.cache import ReplyCache
+from s1hpc.claude.prices import token_cost
+from s1hpc.claude.records import ClaudeRequest, StoredReply
+from s1hpc.claude.spending import affordable
 
 
-def call_directly(api: anthropic.Anthropic, requests: Sequence[Request], ledger: Ledger) -> None:
+def call_directly(api: anthropic.Anthropic, requests: Sequence[ClaudeRequest], cache: ReplyCache) -> None:
     """Answer as many of the requests as `max_cost` surely covers."""
-    requests = ledger.affordable(requests, batched=False)
-    pool = ThreadPoolExecutor(ledger.settings.concurrency)
+    requests = affordable(requests, cache, batched=False)
+    pool = ThreadPoolExecutor(cache.settings.concurrency)
     try:
-        for call in as_completed([pool.submit(_call, api, request, ledger) for request in requests]):
+        calls = [pool.submit(_call, api, request, cache) for request in requests]
+        for call in as_completed(calls):
             call.result()
-            ledger.report("asking Claude")
+            cache.report("asking Claude")
     finally:
         pool.shutdown(cancel_futures=True)  # Waits for the calls in flight, which are paid for.
 
 
-def _call(api: anthropic.Anthropic, request: Request, ledger: Ledger) -> None:
-    settings, run = ledger.settings, ledger.payer
+def _call(api: anthropic.Anthropic, request: ClaudeRequest, cache: ReplyCache) -> None:
     try:
-        entry = Entry.of(request.key, api.messages.create(**request.params), settings, run, batched=False)
+        message = api.messages.create(**request.params)
     except (anthropic.BadRequestError, anthropic.ContentTooLargeError):
-        # A bad setting and an empty account get the same status as an overlong row. Only if the request passes
-        # without the row's text is the row at fault; otherwise this raises, and nothing is recorded against it.
-        control = api.messages.create(**{**request.params, "messages": [{"role": "user", "content": "{}"}]})
-        dollars = settings.price(control.usage.input_tokens, control.usage.output_tokens, batched=False)
-        entry = Entry(request.key, None, "rejected", settings.max_tokens, dollars, run)
-    ledger.add(entry)
+        stored = _confirm_rejection(api, request, cache)
+    else:
+        stored = StoredReply.from_message(
+            message, key=request.key, settings=cache.settings, run=cache.run_id, batched=False
+        )
+    cache.add(stored)
+
+
+def _confirm_rejection(api: anthropic.Anthropic, request: ClaudeRequest, cache: ReplyCache) -> StoredReply:
+    """Send the request again without the row's text. Only if that passes is the row at fault.
+
+    A bad setting and an empty account get the same status as an overlong row. With those this raises, and nothing is
+    recorded against the row.
+    """
+    without_text = {**request.params, "messages": [{"role": "user", "content": "{}"}]}
+    usage = api.messages.create(**without_text).usage
+    return StoredReply(
+        key=request.key,
+        reply=None,
+        ending="rejected",
+        max_tokens=cache.settings.max_tokens,
+        dollars=token_cost(cache.settings, usage.input_tokens, usage.output_tokens, batched=False),
+        run=cache.run_id,
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import orjson
 
@@ -48,5 +48,12 @@ class Case:
 def judge(cases: Sequence[Case], settings: Claude, task: Task) -> list[Verdict]:
     """A verdict for each case. A refusal or a cut-off reply is `undecided`, never `wrong`."""
     # As JSON, no text can close its own field and pose as another.
-    replies = ask([Prompt(INSTRUCTIONS, orjson.dumps(case).decode(), SCHEMA) for case in cases], settings, task)
-    return [VERDICTS.get(str((reply or {}).get("verdict")).lower(), "undecided") for reply in replies]
+    prompts = [Prompt(system=INSTRUCTIONS, text=orjson.dumps(case).decode(), schema=SCHEMA) for case in cases]
+    return [_verdict(reply) for reply in ask(prompts, settings, task)]
+
+
+def _verdict(reply: dict[str, Any] | None) -> Verdict:
+    if reply is None:
+        return "undecided"
+    stated = str(reply.get("verdict")).lower()
+    return VERDICTS.get(stated, "undecided")

@@ -6,12 +6,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from s1hpc.settings.base import Operational, Settings
 
-LIST_PRICES = {"claude-sonnet-5-6": (2.0, 10.0)}
+DEFAULT_MODEL = "claude-sonnet-5-6"
+LIST_PRICES = {DEFAULT_MODEL: (2.0, 10.0)}
 BATCH_SHARE = 0.5
 
 
 class Claude(Settings):
-    model: str = "claude-sonnet-5-6"
+    model: str = DEFAULT_MODEL
     """The model that judges answers and assigns domains. Any but the default needs `prices` too."""
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = "low"
     """How hard it thinks; `null` for a model that has no such setting."""
@@ -32,15 +33,15 @@ class Claude(Settings):
     """The pause between two looks at a batch."""
 
     @model_validator(mode="after")
-    def _priced(self) -> Self:
-        if self.prices is None and self.model not in LIST_PRICES:
+    def _require_prices(self) -> Self:
+        if self.prices is None and self.model != DEFAULT_MODEL:
             raise ValueError(
                 f"the prices of {self.model} are not known; set claude.prices to [input, output] "
                 "in dollars per million tokens"
             )
         return self
 
-    def batches(self, calls: int) -> bool:
+    def uses_batches(self, calls: int) -> bool:
         return self.batch_from is not None and calls >= self.batch_from
 
     def price(self, input_tokens: float, output_tokens: float, batched: bool) -> float:
@@ -50,4 +51,4 @@ class Claude(Settings):
 
     def dollars(self, calls: int, input_tokens: float, output_tokens: float) -> float:
         """The cost of `calls` requests, each of this many tokens."""
-        return calls * self.price(input_tokens, output_tokens, self.batches(calls))
+        return calls * self.price(input_tokens, output_tokens, self.uses_batches(calls))

@@ -4,6 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from claude_server import ClaudeServer, Stop
+from s1hpc.claude.prices import estimate_cost
 from s1hpc.grading.judge import INSTRUCTIONS, Case, judge
 from s1hpc.settings.claude import Claude
 from s1hpc.store.run import Run
@@ -58,18 +59,18 @@ def test_the_text_of_a_row_stays_in_its_own_field(task):
 
 
 def test_the_estimate_halves_for_batches():
-    assert Claude().dollars(100, 1000, 100) == pytest.approx(0.30)
-    assert Claude().dollars(1000, 1000, 100) == pytest.approx(1.50)
-    assert Claude(batch_from=None).dollars(1000, 1000, 100) == pytest.approx(3.00)
+    assert estimate_cost(Claude(), 100, 1000, 100) == pytest.approx(0.30)
+    assert estimate_cost(Claude(), 1000, 1000, 100) == pytest.approx(1.50)
+    assert estimate_cost(Claude(batch_from=None), 1000, 1000, 100) == pytest.approx(3.00)
 
 
 def test_another_model_needs_its_prices():
     with pytest.raises(ValidationError, match=r"set claude\.prices"):
         Claude(model="claude-other")
-    assert Claude(model="claude-other", prices=[5, 25]).dollars(1, 1e6, 1e6) == 30
+    assert estimate_cost(Claude(model="claude-other", prices=[5, 25]), 1, 1e6, 1e6) == 30
 
 
-def test_only_what_can_change_a_verdict_shapes_a_step():
+def test_only_what_can_change_a_verdict_is_in_a_steps_key():
     operational = {"max_cost": 1, "prices": [1, 1], "batch_from": 1, "concurrency": 1, "retries": 1, "poll_seconds": 1}
     key_fields = {"model": "claude-other", "effort": "high", "max_tokens": 100}
     assert Claude(**operational, **key_fields).key_fields() == key_fields

@@ -128,9 +128,14 @@ def test_rate_limits_and_overload_are_retried(server, task, route):
 
 def test_retry_after_is_obeyed(server, task):
     times = []
-    server.before = lambda route: (
-        times.append(time.monotonic()) or (len(times) == 1 and Failure(429, headers={"retry-after": "1"}))
-    )
+
+    def limit_the_first(route):
+        times.append(time.monotonic())
+        if len(times) == 1:
+            return Failure(429, headers={"retry-after": "1"})
+        return None
+
+    server.before = limit_the_first
     run(task, ["a"])
     assert times[1] - times[0] >= 1
 
@@ -214,9 +219,9 @@ def test_failed_items_get_a_second_batch_and_then_a_direct_call(server, task, fa
 
     def reply(request):
         seen[request.text] += 1
-        return (
-            failure if request.batched and request.text in TEXTS[8:] and seen[request.text] <= times else echo(request)
-        )
+        if request.batched and request.text in TEXTS[8:] and seen[request.text] <= times:
+            return failure
+        return echo(request)
 
     server.reply = reply
     finishes_and_paid_once(server, task, **BATCHED)
@@ -436,7 +441,8 @@ import s1hpc.claude.batches
 
 for line in sys.stdin:
     environment, *arguments = json.loads(line)
-    if not (child := os.fork()):
+    child = os.fork()
+    if child == 0:
         os.environ.update(environment)
         print(os.getpid(), flush=True)
         sys.stdout = sys.stderr
