@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -31,37 +33,67 @@ COMMANDS = {"s1hpc": [sys.executable, "-m", "s1hpc", "grade"], "math-verify": [s
 Row = dict[str, Any]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    accepted: list[bool]
+    cpu_seconds: float
+    wall_seconds: float
+
+
 def written_pairs() -> list[Row]:
+    """The rows of grading_pairs.txt, whose first lines explain its labels."""
     rows = []
     for line in Path(__file__).with_name("grading_pairs.txt").read_text(encoding="utf-8").splitlines():
-        if not line.startswith("#"):
-            label, gold, text = line.split(" ;; ")
-            response = text[2:].replace("~~", "\n") if text.startswith(">>") else f"So $\\boxed{{{text}}}$."
-            kind = "choice" if label in "CD" else "math"
-            rows.append({"gold": gold, "response": response, "type": kind, "correct": label in "YC"})
+        if line.startswith("#"):
+            continue
+        label, gold, text = line.split(" ;; ")
+        kind = "choice" if label in ("C", "D") else "math"
+        rows.append({"gold": gold, "response": as_response(text), "type": kind, "correct": label in ("Y", "C")})
     return rows
 
 
-def measure(grader: str, file: str) -> tuple[list[bool], float, float]:
-    """What it accepts, and the CPU and wall seconds that it took."""
-    before, start = os.times(), time.monotonic()
+def as_response(text: str) -> str:
+    is_whole_response = text.startswith(">>")
+    if is_whole_response:
+        return text.removeprefix(">>").replace("~~", "\n")
+    return f"So $\\boxed{{{text}}}$."
+
+
+def cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def measure(grader: str, file: str) -> Measurement:
+    cpu_before = cpu_seconds_of_children()
+    start = time.monotonic()
     output = subprocess.run([*COMMANDS[grader], file], stdout=subprocess.PIPE, check=True).stdout
-    seconds = sum(os.times()[2:4]) - sum(before[2:4]), time.monotonic() - start
-    return [json.loads(line)["verdict"] == "correct" for line in output.splitlines()], *seconds
+    return Measurement(
+        wall_seconds=time.monotonic() - start,
+        cpu_seconds=cpu_seconds_of_children() - cpu_before,
+        accepted=[json.loads(line)["verdict"] == "correct" for line in output.splitlines()],
+    )
 
 
 def compare(name: str, rows: list[Row], repeats: int) -> None:
+    runs: dict[str, list[Measurement]] = {grader: [] for grader in COMMANDS}
     with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
         print(*map(json.dumps, rows), sep="\n", file=file, flush=True)
-        runs = [{grader: measure(grader, file.name) for grader in COMMANDS} for _ in range(repeats)]
-    cpu = {grader: median(run[grader][1] for run in runs) for grader in COMMANDS}
-    for grader in COMMANDS:
-        outcomes = [(accepted, row["correct"]) for accepted, row in zip(runs[0][grader][0], rows, strict=True)]
-        agreement = sum(accepted == correct for accepted, correct in outcomes) / len(rows)
+        for _ in range(repeats):
+            for grader in COMMANDS:
+                runs[grader].append(measure(grader, file.name))
+
+    labels = [row["correct"] for row in rows]
+    baseline_cpu = median(run.cpu_seconds for run in runs["math-verify"])
+    for grader, measurements in runs.items():
+        outcomes = Counter(zip(measurements[0].accepted, labels, strict=True))  # by (accepted, correct)
+        agreement = (outcomes[True, True] + outcomes[False, False]) / len(rows)
+        wrong_accepted = outcomes[True, False]
+        cpu = median(run.cpu_seconds for run in measurements)
+        wall = median(run.wall_seconds for run in measurements)
         print(
-            f"| {name} | {len(rows)} | {grader} | {agreement:.1%} | {outcomes.count((True, False))} "
-            f"| {cpu[grader]:.2f} | {median(run[grader][2] for run in runs):.2f} "
-            f"| {cpu['math-verify'] / cpu[grader]:.1f}x |",
+            f"| {name} | {len(rows)} | {grader} | {agreement:.1%} | {wrong_accepted} "
+            f"| {cpu:.2f} | {wall:.2f} | {baseline_cpu / cpu:.1f}x |",
             flush=True,
         )
 

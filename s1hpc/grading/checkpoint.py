@@ -14,7 +14,7 @@ SAVING_SECONDS = 5
 
 
 class Checkpoint:
-    """A context manager around `total` items of work. It also reports progress, and stops when the task is to."""
+    """A context manager around `total` items of work. It also reports progress, and obeys a request to stop."""
 
     def __init__(self, task: Task, total: int) -> None:
         self._task = task

@@ -4,15 +4,16 @@ import inspect
 import runpy
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from s1hpc.data.rows import Problem
 from s1hpc.errors import UserError
-from s1hpc.grading.grader import VERDICTS
 from s1hpc.grading.neighbours import Neighbours
 from s1hpc.store.transcripts import Verdict
 
 _SIGNATURE = "def grade(gold, response, extracted, question) -> bool | None"
 _OFFERED = ("gold", "response", "extracted", "question")
+_VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
 
 CustomGrader = Callable[[Problem, str, str | None], Verdict]
 """Takes the problem, the answer section, and the answer that the rules found in it."""
@@ -31,6 +32,26 @@ def load_grader(name: str) -> CustomGrader:
         raise UserError(f"grader {name}: cannot load the file: {_one_line(error)}") from error
     if not callable(function):
         raise UserError(f"grader {name}: the file has no function {attribute}; define `{_SIGNATURE}`")
+    wanted = _wanted_arguments(name, function)
+
+    def grade(problem: Problem, response: str, extracted: str | None) -> Verdict:
+        offered = {"gold": problem.answer, "response": response, "extracted": extracted, "question": problem.question}
+        arguments = {key: offered[key] for key in wanted}
+        where = f"on problem {problem.position} of {problem.benchmark}"
+        try:
+            with neighbours.importable():
+                result = function(**arguments)
+        except Exception as error:
+            raise UserError(f"grader {name} failed {where}: {_one_line(error)}; fix it and run again") from error
+        if result not in (True, False, None):
+            raise UserError(f"grader {name} returned {result!r:.40} {where}; return True, False or None")
+        return _VERDICTS[result]
+
+    return grade
+
+
+def _wanted_arguments(name: str, function: Callable[..., Any]) -> list[str]:
+    """The offered arguments that the function takes. It must need no others, and must look at the response."""
     signature = inspect.signature(function)
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
     wanted = [key for key in _OFFERED if takes_all or key in signature.parameters]
@@ -38,22 +59,9 @@ def load_grader(name: str) -> CustomGrader:
         signature.bind(**dict.fromkeys(wanted))
     except TypeError as error:
         raise UserError(f"grader {name}: {error}; take any of the arguments of `{_SIGNATURE}`") from error
-    if not {"response", "extracted"} & set(wanted):
+    if "response" not in wanted and "extracted" not in wanted:
         raise UserError(f"grader {name} takes neither response nor extracted; define `{_SIGNATURE}`")
-
-    def grade(problem: Problem, response: str, extracted: str | None) -> Verdict:
-        offered = dict(zip(_OFFERED, (problem.answer, response, extracted, problem.question), strict=True))
-        where = f"on problem {problem.position} of {problem.benchmark}"
-        try:
-            with neighbours.importable():
-                result = function(**{key: offered[key] for key in wanted})
-        except Exception as error:
-            raise UserError(f"grader {name} failed {where}: {_one_line(error)}; fix it and run again") from error
-        if result not in (True, False, None):
-            raise UserError(f"grader {name} returned {result!r:.40} {where}; return True, False or None")
-        return VERDICTS[result]
-
-    return grade
+    return wanted
 
 
 def _one_line(error: Exception) -> str:

@@ -12,4 +12,5 @@ def grade_file(path: Path) -> Iterator[dict[str, Any]]:
     """Each row as it is, with `extracted` and `verdict` added."""
     with Grader() as grader:
         for response in read_responses(path):
-            yield response.fields | grader.grade(response.gold, response.text, response.type)._asdict()
+            graded = grader.grade(response.gold, response.text, response.type)
+            yield {**response.fields, "extracted": graded.extracted, "verdict": graded.verdict}

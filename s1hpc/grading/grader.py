@@ -8,16 +8,20 @@ from string import ascii_uppercase
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from s1hpc.grading.extract import extract
-from s1hpc.grading.math import arithmetic
-from s1hpc.grading.math.child import Child, LimitExceeded
-from s1hpc.grading.math.compare import Comparison
+from s1hpc.grading.math.child import LimitExceeded, SympyProcess
+from s1hpc.grading.math.compare import AnswerComparer
+from s1hpc.grading.math.equality import Equality, equal_or_different
 
 if TYPE_CHECKING:  # pydantic takes as long to import as a benchmark to grade
     from s1hpc.settings.sources import AnswerType
     from s1hpc.store.transcripts import Verdict
 
-VERDICTS: dict[bool | None, Verdict] = {True: "correct", False: "wrong", None: "undecided"}
-_REMEMBERED = 100_000
+_VERDICTS: dict[Equality, Verdict] = {
+    Equality.EQUAL: "correct",
+    Equality.DIFFERENT: "wrong",
+    Equality.UNKNOWN: "undecided",
+}
+_CACHED_COMPARISONS = 100_000
 
 
 class Graded(NamedTuple):
@@ -29,9 +33,9 @@ class Grader:
     """A context manager that any thread may use. The limits hold for each symbolic comparison."""
 
     def __init__(self, cpu_seconds: float = 5, memory_mb: int = 1024) -> None:
-        self._child = Child(cpu_seconds, memory_mb)
-        self._symbolic = lru_cache(_REMEMBERED)(self._symbolic_afresh)
-        self._compare = lru_cache(_REMEMBERED)(self._compare_afresh)
+        self._child = SympyProcess(cpu_seconds, memory_mb)
+        self._symbolic = lru_cache(_CACHED_COMPARISONS)(self._child.compare)
+        self._compare = lru_cache(_CACHED_COMPARISONS)(self._compare_uncached)
 
     def __enter__(self) -> Self:
         return self
@@ -51,30 +55,38 @@ class Grader:
 
         `tolerance` is the relative error that a number may have. With `choices`, an option's text names it too.
         """
-        answer = extract(response, type)
         if type == "choice":
-            answer, letter = answer or self._option(extract(response), choices), extract(gold, type)
-            return Graded(answer, VERDICTS[answer == letter if letter else None])
+            return self._grade_choice(gold, response, choices)
+        answer = extract(response, type)
         if answer is None:
             return Graded(None, "wrong")
-        return Graded(answer, VERDICTS[self._compare(gold.strip(), answer, tolerance, type == "integer")])
+        result = self._compare(gold.strip(), answer, tolerance=tolerance, exact=type == "integer")
+        return Graded(answer, _VERDICTS[result])
 
     def equivalent(self, first: str, second: str) -> bool:
         """Whether two extracted answers are one vote. No rounding is allowed, since it is not transitive."""
-        return first == second or bool(self._compare(first, second, None, True))
+        return first == second or self._compare(first, second, tolerance=None, exact=True) is Equality.EQUAL
 
-    def _option(self, answer: str | None, choices: Sequence[str]) -> str | None:
+    def _grade_choice(self, gold: str, response: str, choices: Sequence[str]) -> Graded:
+        letter = extract(response, "choice")
+        if letter is None:
+            letter = self._letter_of_text(extract(response), choices)
+        gold_letter = extract(gold, "choice")
+        if gold_letter is None:
+            return Graded(letter, "undecided")
+        return Graded(letter, _VERDICTS[equal_or_different(letter == gold_letter)])
+
+    def _letter_of_text(self, answer: str | None, choices: Sequence[str]) -> str | None:
+        """The letter of the only option that the answer equals."""
+        if not answer:
+            return None
         options = zip(ascii_uppercase, choices, strict=False)
-        letters = [letter for letter, choice in options if answer and self.equivalent(choice, answer)]
+        letters = [letter for letter, choice in options if self.equivalent(choice, answer)]
         return letters[0] if len(letters) == 1 else None
 
-    def _symbolic_afresh(self, gold: str, answer: str, margin: float = 0, proportional: bool = False) -> bool | None:
-        if not proportional and (result := arithmetic.equal(gold, answer, margin)) is not None:
-            return result
-        return self._child.ask(gold=gold, answer=answer, margin=margin, proportional=proportional)
-
-    def _compare_afresh(self, gold: str, answer: str, tolerance: float | None, exact: bool) -> bool | None:
+    def _compare_uncached(self, gold: str, answer: str, *, tolerance: float | None, exact: bool) -> Equality:
+        comparer = AnswerComparer(symbolic=self._symbolic, tolerance=tolerance, exact=exact)
         try:
-            return Comparison(self._symbolic, tolerance, exact).answers(gold, answer)
+            return comparer.compare(gold, answer)
         except (LimitExceeded, RecursionError):
-            return None
+            return Equality.UNKNOWN

@@ -18,12 +18,13 @@ class Neighbours:
 
     @contextmanager
     def importable(self) -> Iterator[None]:
-        """For each time that the grader's code runs, since a function may import too."""
+        """Makes the modules importable, and hides them again. Each call needs it, since a function may import too."""
         others = set(sys.modules)
         wrote_no_bytecode = sys.dont_write_bytecode
         sys.dont_write_bytecode = True  # Bytecode hides an edit that keeps a file's size and second.
         sys.path.insert(0, str(self._folder))
-        sys.modules.update({name: module for name, module in self._modules.items() if name not in others})
+        for name, module in self._modules.items():
+            sys.modules.setdefault(name, module)
         try:
             yield
         finally:
@@ -43,5 +44,6 @@ class Neighbours:
         if spec is None or "." in name:
             return False
         is_module = spec.origin == str(self._folder / f"{name}.py")
-        is_package = str(self._folder / name) in (spec.submodule_search_locations or ())
+        package_folders = spec.submodule_search_locations
+        is_package = package_folders is not None and str(self._folder / name) in package_folders
         return is_module or is_package

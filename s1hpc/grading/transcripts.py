@@ -1,4 +1,4 @@
-"""Grades every reply of an evaluation by rules, and groups equivalent answers for voting."""
+"""Grades every reply of an evaluation by rules."""
 
 import re
 from collections import defaultdict
@@ -13,11 +13,14 @@ from s1hpc.grading.checkpoint import Checkpoint
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract
 from s1hpc.grading.grader import Graded, Grader
+from s1hpc.grading.votes import number_votes
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import parse_stored
 from s1hpc.store.transcripts import Grade, Transcript, Verdict, read_transcripts
 
 _CALCULATION = re.compile(r"[\d)}](?:[-+*]|\\times|\\cdot|\\div)[\d(]")
+
+_GradesBySetting = dict[str, list[Grade]]
 
 
 def cued_transcripts(result: Path, prompts: Path) -> Iterator[Transcript]:
@@ -54,68 +57,81 @@ def grade_transcripts(
             return work()
         return checkpoint.once(key, work)
 
-    by_place = {(problem.benchmark, problem.position): problem for problem in problems}
-    tolerances = {source.name: source.tolerance for source in sources}
-    custom = {source.name: load_grader(source.grader) for source in sources if source.grader}
-    ballots: dict[tuple[str, int], dict[str, list[Grade]]] = {place: defaultdict(list) for place in by_place}
+    # A problem's place is its benchmark and its position there.
+    problem_at = {(problem.benchmark, problem.position): problem for problem in problems}
+    grades_at: dict[tuple[str, int], _GradesBySetting] = {place: defaultdict(list) for place in problem_at}
     with Grader() as grader:
-
-        def grade(problem: Problem, text: str) -> Graded:
-            if own := custom.get(problem.benchmark):
-                extracted = extract(text, problem.type)
-                return Graded(extracted, own(problem, answer_section(text), extracted))
-            graded = grader.grade(
-                problem.answer, text, problem.type, tolerances.get(problem.benchmark), problem.choices
-            )
-            return Graded(None, "wrong") if _restates(problem, graded.extracted or "") else graded
-
-        def grade_replies(transcript: Transcript) -> list[tuple[str | None, Verdict]]:
-            problem = by_place[transcript.benchmark, transcript.problem]
-            texts = [reply.answer_text for reply in transcript.replies]
-            graded = {text: grade(problem, text) for text in set(texts)}
-            return [(graded[text].extracted, graded[text].verdict) for text in texts]
-
+        rules = _BenchmarkRules(grader, sources)
         for transcript in transcripts:
-            place = transcript.benchmark, transcript.problem
-            key = f"answers {model} {place} {transcript.sample}"
-            outcomes = once(key, partial(grade_replies, transcript))
+            place = (transcript.benchmark, transcript.problem)
+            work = partial(rules.grade_replies, problem_at[place], transcript)
+            outcomes = once(f"answers {model} {place} {transcript.sample}", work)
             for reply, (extracted, verdict) in zip(transcript.replies, outcomes, strict=True):
-                result = Grade(model, *place, transcript.sample, reply.setting, extracted, verdict, vote=None)
-                ballots[place][reply.setting].append(result)
+                grade = Grade(
+                    model=model,
+                    benchmark=transcript.benchmark,
+                    problem=transcript.problem,
+                    sample=transcript.sample,
+                    setting=reply.setting,
+                    extracted=extracted,
+                    verdict=verdict,
+                    vote=None,
+                )
+                grades_at[place][reply.setting].append(grade)
 
-        grades = []
-        for place, by_setting in ballots.items():
-            for ballot in by_setting.values():
-                ballot.sort(key=lambda each: each.sample)
+        with_votes = []
+        for place, by_setting in grades_at.items():
+            for grades in by_setting.values():
+                grades.sort(key=lambda grade: grade.sample)
             votes = once(f"votes {model} {place}", partial(_votes_by_setting, by_setting, grader))
-            for setting, ballot in by_setting.items():
-                grades += [replace(each, vote=vote) for each, vote in zip(ballot, votes[setting], strict=True)]
-        return grades
+            for setting, grades in by_setting.items():
+                for grade, vote in zip(grades, votes[setting], strict=True):
+                    with_votes.append(replace(grade, vote=vote))
+        return with_votes
+
+
+class _BenchmarkRules:
+    """Grades each benchmark as its source asks: with the user's function, or by the rules and its tolerance."""
+
+    def __init__(self, grader: Grader, sources: Sequence[Source]) -> None:
+        self._grader = grader
+        self._tolerances = {source.name: source.tolerance for source in sources}
+        self._custom = {source.name: load_grader(source.grader) for source in sources if source.grader}
+
+    def grade_replies(self, problem: Problem, transcript: Transcript) -> list[tuple[str | None, Verdict]]:
+        """The answer and verdict of each reply, as plain pairs that a checkpoint can store."""
+        by_text: dict[str, Graded] = {}
+        outcomes = []
+        for reply in transcript.replies:
+            if reply.answer_text not in by_text:
+                by_text[reply.answer_text] = self._grade(problem, reply.answer_text)
+            graded = by_text[reply.answer_text]
+            outcomes.append((graded.extracted, graded.verdict))
+        return outcomes
+
+    def _grade(self, problem: Problem, text: str) -> Graded:
+        if problem.benchmark in self._custom:
+            extracted = extract(text, problem.type)
+            verdict = self._custom[problem.benchmark](problem, answer_section(text), extracted)
+            return Graded(extracted, verdict)
+        tolerance = self._tolerances.get(problem.benchmark)
+        graded = self._grader.grade(problem.answer, text, problem.type, tolerance=tolerance, choices=problem.choices)
+        if graded.extracted and _restates(problem, graded.extracted):
+            return Graded(None, "wrong")
+        return graded
 
 
 def _restates(problem: Problem, answer: str) -> bool:
     """Whether the answer only copies a calculation from the question, and leaves it undone."""
-    answer, gold, question = ("".join(text.split()) for text in (answer, problem.answer, problem.question))
-    return bool(_CALCULATION.search(answer)) and answer in question and not _CALCULATION.search(gold)
+    answer = _without_spaces(answer)
+    if not _CALCULATION.search(answer) or _CALCULATION.search(_without_spaces(problem.answer)):
+        return False
+    return answer in _without_spaces(problem.question)
 
 
-def _votes_by_setting(ballots: dict[str, list[Grade]], grader: Grader) -> dict[str, list[int | None]]:
-    return {setting: list(_votes(ballot, grader)) for setting, ballot in ballots.items()}
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())
 
 
-def _votes(ballot: list[Grade], grader: Grader) -> Iterator[int | None]:
-    """Number the distinct answers in the order of their first sample. A group never mixes verdicts."""
-    leaders: list[tuple[str, str]] = []
-    for grade in ballot:
-        if grade.extracted is None:
-            yield None
-            continue
-        same = (
-            index
-            for index, (answer, verdict) in enumerate(leaders)
-            if verdict == grade.verdict and grader.equivalent(answer, grade.extracted)
-        )
-        vote = next(same, len(leaders))
-        if vote == len(leaders):
-            leaders.append((grade.extracted, grade.verdict))
-        yield vote
+def _votes_by_setting(by_setting: _GradesBySetting, grader: Grader) -> dict[str, list[int | None]]:
+    return {setting: number_votes(grades, grader) for setting, grades in by_setting.items()}

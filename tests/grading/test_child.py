@@ -33,7 +33,7 @@ import subprocess, sys
 from s1hpc.grading.grader import Grader
 subprocess.Popen = None
 with Grader() as grader:
-    for gold, answer in [("025", "25"), (r"\sqrt8", r"2\sqrt2"), ("(1, x^2)", r"\left(1,x^{2}\right)"), ("7", "8 cm")]:
+    for gold, answer in [("025", "25"), ("0.75", r"\dfrac34"), ("(1, x^2)", r"\left(1,x^{2}\right)"), ("7", "8 cm")]:
         print(grader.grade(gold, "Answer: " + answer).verdict)
 print("sympy" in sys.modules or "pydantic" in sys.modules)
 """

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s1hpc.grading.grader import Grader
-from s1hpc.grading.math import arithmetic
-from s1hpc.grading.math.compare import Comparison
+from s1hpc.grading.math.compare import AnswerComparer
+from s1hpc.grading.math.equality import Equality
 
 
 def pairs():
@@ -64,7 +64,8 @@ SPELLINGS = st.sampled_from(["{0}/{1}", "\\frac{{{0}}}{{{1}}}", "x = \\dfrac{{{0
 def test_fractions_agree_with_arithmetic_and_need_no_child(gold, error, factor, first, second):
     answer = gold + error
     spelled = second.format(answer.numerator * factor, answer.denominator * factor)
-    assert Comparison(symbolic=None).answers(first.format(*gold.as_integer_ratio()), spelled) is (error == 0)
+    result = AnswerComparer(symbolic=None).compare(first.format(*gold.as_integer_ratio()), spelled)
+    assert result is (Equality.DIFFERENT if error else Equality.EQUAL)
 
 
 @settings(max_examples=25)
@@ -74,45 +75,29 @@ def test_expanded_products(grader, a, b, error):
     assert graded.verdict == ("wrong" if error else "correct")
 
 
-def _joined(parts):
-    forms = [
-        "{0}+{1}",
-        "{0}-({1})",
-        "({0})({1})",
-        "({0})\\cdot {1}",
-        "\\frac{{{0}}}{{{1}}}",
-        "\\sqrt{{{0}}}",
-        "({0})^{{3}}",
-    ]
-    return st.builds(str.format, st.sampled_from(forms), parts, parts)
-
-
-EXPRESSIONS = st.recursive(st.sampled_from(["1", "2", "8", "0.5", "\\pi", "2x", "2\\sqrt{2}"]), _joined, max_leaves=4)
-
-
-@settings(max_examples=60)
-@given(EXPRESSIONS, EXPRESSIONS)
-def test_arithmetic_agrees_with_sympy(grader, first, second):
-    for gold, answer in [(first, second), (f"{first}+({second})", f"{second}+({first})")]:
-        if (result := arithmetic.equal(gold, answer, 0)) is not None:
-            assert grader._child.ask(gold=gold, answer=answer) in (result, None)
-
-
 @pytest.mark.parametrize(
-    ("gold", "answer", "result"),
+    ("gold", "answer", "verdict"),
     [
-        ("\\frac{\\sqrt{3}}{3}", "\\frac{1}{\\sqrt{3}}", True),
-        ("\\pi", "\\frac{355}{113}", False),
-        ("3x", "x^{2}", False),
-        ("2x", "x+x", None),
-        ("0", "\\sqrt{8}-2\\sqrt{2}", None),
-        ("1", "1+10^{-100}", None),
-        ("1", "(1+10^{-11})^{10^{-11}\\cdot 10^{-11}}", None),
-        ("1", "9^{9^{9^{9}}}", None),
+        ("\\frac{\\sqrt{3}}{3}", "\\frac{1}{\\sqrt{3}}", "correct"),
+        ("\\pi", "\\frac{355}{113}", "wrong"),
+        ("3x", "x^{2}", "wrong"),
+        ("2x", "x+x", "correct"),
+        ("0", "\\sqrt{8}-2\\sqrt{2}", "correct"),
+        ("1", "1+10^{-100}", "wrong"),
+        ("1", "9^{9^{9^{9}}}", "undecided"),
     ],
 )
-def test_arithmetic_declines_what_it_cannot_see(gold, answer, result):
-    assert arithmetic.equal(gold, answer, 0) is result
+def test_expressions_at_the_limits_of_precision(grader, gold, answer, verdict):
+    assert grader.grade(gold, f"\\boxed{{{answer}}}").verdict == verdict
+
+
+def test_points_taken_from_an_empty_matrix_raise_nothing(grader):
+    assert grader.grade("1", r"\boxed{\begin{pmatrix}\end{pmatrix} - \{1\}}").verdict != "correct"
+
+
+def comparer(reply):
+    """A comparer to which every symbolic comparison gives this reply."""
+    return AnswerComparer(symbolic=lambda *expressions, **options: reply)
 
 
 TOKENS = r"""( ) [ ] \{ \} { } , ; = < \le \ne \in \pm \cup \frac \sqrt \text{ \begin{pmatrix} \end{pmatrix} \\ & | :
@@ -122,13 +107,14 @@ SOUP = st.lists(st.sampled_from([*TOKENS.split(), " ", " "]), max_size=10).map("
 
 
 @settings(max_examples=400)
-@given(SOUP, SOUP, st.sampled_from([True, False, None]))
+@given(SOUP, SOUP, st.sampled_from(Equality))
 def test_no_text_raises(gold, answer, reply):
-    assert Comparison(lambda **_: reply).answers(gold, answer) in (True, False, None)
+    assert isinstance(comparer(reply).compare(gold, answer), Equality)
 
 
 @pytest.mark.parametrize("opening", ["(x=1;", "(\\pm 1,", "\\frac{", "\\text{a ", "\\{", "1 ", "x<", " for all x"])
 def test_runaway_answers_are_compared_quickly(opening):
     start = time.process_time()
-    assert not Comparison(lambda **_: False).answers("7", opening * 60 + "1" + ")" * 60 * opening.count("("))
+    answer = opening * 60 + "1" + ")" * 60 * opening.count("(")
+    assert comparer(Equality.DIFFERENT).compare("7", answer) is not Equality.EQUAL
     assert time.process_time() - start < 1

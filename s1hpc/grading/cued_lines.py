@@ -1,0 +1,80 @@
+"""Finds the lines that a response announces as its answer, with a cue such as "Answer:" or "the answer is"."""
+
+import re
+from collections.abc import Iterator
+
+from s1hpc.grading.lines import DISPLAY, LONGEST_ANSWER, is_bare, opens_working, without_reason
+
+_MOST_CUES = 50
+_CHARACTERS_OF_CONTEXT = 40
+
+_LABEL = (
+    r"\banswers?[*_} ]{0,4}(?:[:\uff1a=]|(?<= )- )"  # Answer:
+    r"|<answer>"
+    r"|答案(?:[是为][:\uff1a]?|[:\uff1a])"
+    r"|^[#* ]{0,8}(?:final )?answer[* ]{0,4}$"  # a heading
+    r"|^(?-i:A):(?=.*\s*\Z)"  # "A:" on the last line
+    r"|^####(?= *[-$]*[\d,.]+ *$)"  # as in GSM8K
+)
+_PHRASE = (
+    r"\b(?:answers?(?: to (?:the|this) \w+)?|(?:correct|right|best) (?:option|choice))[*_]{0,2}"
+    r" (?:is|are|(?:should|must|would|will) be)\b(?:[*_ ]{0,3}:)?"
+)
+CUE = re.compile(f"(?P<label>{_LABEL})|{_PHRASE}", re.I | re.M)
+
+_CHECK = re.compile(r"\b(?:check|verify|test|confirm)(?:ing)? (?:the|our|my|this) \Z", re.I)
+_DOUBT = re.compile(r"\b(?:if|whether|maybe|perhaps|suppose|assume|assuming|unless|not sure)\b[^.,:;\n]*\Z", re.I)
+_RETRACTION = re.compile(r"\W*(?:\w+,? )?(?:(?:that|this|which)(?: is|'s) (?:wrong|incorrect)|no,? wait)\b", re.I)
+_LEFTOVER_MARKUP = re.compile(r"\A(?:[_:}\s]|\*+(?![\w$\\(]))*")
+_SENTENCE_END = re.compile(r"(?<![ap]\.m)\.[*]*(?:\s|\Z)|[\n\u3002]|</answer>")
+
+
+def cued_lines(text: str, *, after_box: bool = False) -> Iterator[str]:
+    """What follows each cue, to the end of its sentence, last first. `after_box` says that a box precedes the text.
+
+    >>> list(cued_lines("The answer is 1. Hmm. If the answer is 2, it is even. Final Answer: 3"))
+    ['3', '1']
+    >>> list(cued_lines("The answer is 7, but that is wrong."))
+    []
+    """
+    text = text.strip()
+    cues = list(CUE.finditer(text))[-_MOST_CUES:]
+    for cue in reversed(cues):
+        if not _is_asserted(cue):
+            continue
+        rest = _LEFTOVER_MARKUP.sub("", text[cue.end() : cue.end() + LONGEST_ANSWER])
+        line = _first_sentence(rest)
+        if _RETRACTION.match(rest, len(without_reason(line))):
+            continue
+        if "\\[" not in line:  # the cue stood within the display
+            line = line.removesuffix("\\]")
+        if "\\boxed" in line:
+            continue
+        if after_box and not cue["label"] and not is_bare(line):  # a remark on the boxed answer
+            continue
+        # s1 puts "Answer:" before a whole worked solution, whose first sentence is no answer.
+        opens_response = cue.start() == 0 and not after_box
+        more_follows = len(rest) > len(line) + len(".**")
+        if opens_response and more_follows and opens_working(line, rest):
+            continue
+        yield line
+
+
+def _is_asserted(cue: re.Match[str]) -> bool:
+    """Whether the cue gives an answer. "We check our answer:" and "if the answer is" do not."""
+    text = cue.string
+    before = text[max(0, cue.start() - _CHARACTERS_OF_CONTEXT) : cue.start()]
+    if cue["label"]:
+        return not _CHECK.search(before)
+    # A phrase far from the end of a text that breaks off is thinking aloud.
+    breaks_off = not text.endswith((".", "!", "$", "*", "\\]", "\\)"))
+    if breaks_off and len(text) - cue.end() > LONGEST_ANSWER:
+        return False
+    return not _DOUBT.search(before)
+
+
+def _first_sentence(text: str) -> str:
+    display = DISPLAY.match(text)
+    if display:
+        return display[0]
+    return _SENTENCE_END.split(text, maxsplit=1)[0]
