@@ -203,7 +203,7 @@ def cancel(run: RunPath) -> list[str]:
     found, claimant = read_queue(opened), opened.claimant()
     if found.error:
         raise WorkError(f"cannot tell what is queued ({found.error}); try again later")
-    jobs = list(dict.fromkeys(job.id.partition("_")[0] for job in found.jobs if job.live and job.id))
+    jobs = list(dict.fromkeys(str(job.id.whole) for job in found.jobs if job.live and job.id))
     slurm.cancel(jobs)
     ended = [f"job {job}" for job in jobs]
     if claimant:

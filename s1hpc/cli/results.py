@@ -58,7 +58,7 @@ def export(run: str, to: Path | None) -> None:
 @click.option("--max-answer", type=click.IntRange(1), default=2048, metavar="N", help="The most tokens to answer in.")
 @click.option("--temperature", type=click.FloatRange(0, 2), default=0, metavar="T", help="0 is greedy.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of sampling.")
-@click.option("--engine", type=click.Choice(["auto", "vllm", "transformers"]), default="auto", help="The engine.")
+@click.option("--engine", default="auto", help="The engine, as in eval.engine.")
 @click.option(
     "--dtype", type=click.Choice(["auto", "bfloat16", "float16", "float32"]), default="auto", help="The type."
 )

@@ -10,6 +10,7 @@ from typing import Any
 
 from s1hpc.data.rows import Problem
 from s1hpc.grading.checkpoint import Checkpoint
+from s1hpc.grading.cues import with_cue
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract
 from s1hpc.grading.grader import Graded, Grader
@@ -31,12 +32,7 @@ def cued_transcripts(result: Path, prompts: Path) -> Iterator[Transcript]:
         yield from read_transcripts(result)
         return
     for transcript in read_transcripts(result):
-        replies = []
-        for reply in transcript.replies:
-            if reply.ended_by == "cap" and reply.setting != "plain":
-                replies.append(replace(reply, answer_text=format["cue"] + reply.answer_text))
-            else:
-                replies.append(reply)
+        replies = [with_cue(reply, format["cue"], unmarked=False) for reply in transcript.replies]
         yield replace(transcript, replies=replies)
 
 

@@ -12,7 +12,7 @@ from s1hpc.data.problems import read_problems
 from s1hpc.data.traces import read_traces
 from s1hpc.errors import UserError
 from s1hpc.launch import downloads, slurm
-from s1hpc.launch.model_checks import check_model, check_vllm_installed
+from s1hpc.launch.model_checks import check_engine_installed, check_model
 from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.submissions import Submission
 from s1hpc.launch.submit import scripts
@@ -97,7 +97,7 @@ def models(pending: PendingWork) -> Iterator[str]:
 def packages(pending: PendingWork) -> Iterator[str]:
     """vLLM is installed where it is needed. That can be told only if the jobs use this Python."""
     if pending.plan.uses_this_python:
-        yield from _problems_with_models(pending, check_vllm_installed)
+        yield from _problems_with_models(pending, check_engine_installed)
 
 
 def _problems_with_models(pending: PendingWork, check: Callable[[Plan, Step], None]) -> list[str]:

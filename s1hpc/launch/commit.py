@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 import s1hpc
+from s1hpc.engines.registry import ENGINES
 from s1hpc.errors import UserError
 from s1hpc.launch import slurm
 from s1hpc.launch.pending import PendingWork
@@ -18,7 +19,7 @@ from s1hpc.store.files import replacing
 from s1hpc.store.fingerprints import fingerprint
 from s1hpc.store.run import Run
 
-PACKAGES = ("torch", "transformers", "vllm", "math-verify", "submitit")
+PACKAGES = ("torch", *(engine.library for engine in ENGINES.values()), "math-verify", "submitit")
 
 
 def commit(pending: PendingWork) -> None:

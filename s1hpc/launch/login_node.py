@@ -43,7 +43,7 @@ def _do_step(submission: Submission, name: str) -> None:
     """The life of the detached process."""
     signals = Signals()
     run = submission.run
-    call = next(call for call in submission.batches if call.step == name)
+    call = next(call for call in submission.sbatch_calls if call.step == name)
     step = next(step for step in run.steps() if step.name == name)
     placeholder = str(submission.job_id(call))
 

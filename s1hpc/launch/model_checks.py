@@ -1,10 +1,10 @@
 """What a model's config says against a job, found at once. The CPU step before each GPU step finds the rest."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from s1hpc.engines import support
-from s1hpc.engines.architectures import INSTALL_VLLM, check_transformers
+from s1hpc.engines.architectures import check_transformers
+from s1hpc.engines.registry import ENGINES, resolve_engine
 from s1hpc.errors import UserError
 from s1hpc.models.files import Config, positions, text_config
 from s1hpc.plan.capacity import check_engine_fits
@@ -14,16 +14,14 @@ from s1hpc.store.steps import Step
 
 
 def engine_name(plan: Plan, model: StepModel) -> str | None:
-    """`vllm` or `transformers`; `None` in training, and where it depends on what another Python has installed."""
+    """With `auto` resolved; `None` in training, and where it depends on what another Python has installed."""
     if model.decoding is None:
         return None
     if model.decoding.engine != "auto":
         return model.decoding.engine
-    if plan.hardware.device == "cpu":
-        return "transformers"
-    if not plan.uses_this_python:
+    if plan.hardware.device != "cpu" and not plan.uses_this_python:
         return None
-    return "vllm" if find_spec("vllm") else "transformers"
+    return resolve_engine("auto", plan.hardware.device or "cuda")
 
 
 def lacks_vllm(plan: Plan, model: StepModel) -> bool:
@@ -50,17 +48,20 @@ def check_model(plan: Plan, step: Step) -> None:
         raise UserError(f"eval.context {model.context} is more than the {most} positions of {model.name}; lower it")
     if plan.machine is None:
         check_engine_fits(model, step, plan.cluster.gpu)
-    if engine_name(plan, model) == "transformers" and not lacks_vllm(plan, model):
-        check_transformers(model.name, config, model.context)
+    engine = engine_name(plan, model)
+    check_config = ENGINES[engine].check_config if engine else None
+    if check_config and not lacks_vllm(plan, model):
+        check_config(model.name, config, model.context)
 
 
-def check_vllm_installed(plan: Plan, step: Step) -> None:
+def check_engine_installed(plan: Plan, step: Step) -> None:
     """Apart from `check_model`, so that a dry run works on a machine without vLLM."""
     model = plan.models[step.name]
     if model.decoding is None:
         return
-    if model.decoding.engine == "vllm" and not find_spec("vllm"):
-        raise UserError(f"{step.stage}.engine is vllm, which is not installed; {INSTALL_VLLM}")
+    engine = model.decoding.engine
+    if engine != "auto" and not ENGINES[engine].installed:
+        raise UserError(f"{step.stage}.engine is {engine}, which is not installed: {ENGINES[engine].if_missing}")
     if model.files and lacks_vllm(plan, model):
         check_transformers(model.name, model.files.config, model.context)
         support.require_vllm_if_large(model.name, model.files.config, model.decoding.engine, plan.hardware.device)

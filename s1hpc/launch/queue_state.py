@@ -118,7 +118,7 @@ def read_queue(run: Run, ask_slurm: AskSlurm = slurm.queue) -> QueueState:
 
     entries: list[QueueEntry] = []
     error = None
-    has_jobs = bool(by_hand) or any(submission.batches for submission in submissions)
+    has_jobs = bool(by_hand) or any(submission.sbatch_calls for submission in submissions)
     if has_jobs and slurm.installed():
         try:
             entries = ask_slurm(_submitters(run, submissions))
@@ -159,10 +159,10 @@ def _submitted_jobs(submissions: list[Submission], entries: list[QueueEntry]) ->
     jobs = []
     stuck_keys = set()  # Of the steps with a job that will wait for ever.
     for submission in submissions:
-        if not submission.batches:
+        if not submission.sbatch_calls:
             continue
         steps = {step.name: step for step in submission.run.steps()}
-        for call in submission.batches:
+        for call in submission.sbatch_calls:
             has_stuck_parent = any(steps[parent].key in stuck_keys for parent in steps[call.step].needs)
             for job in _jobs_of_call(submission, call, entries_by_name.get(call.name, [])):
                 job = replace(job, reason=_true_reason(job, submission, call, has_stuck_parent))

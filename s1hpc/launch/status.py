@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from s1hpc.launch import slurm
-from s1hpc.launch.diagnosis import SLURM_CAUSES as SLURM_CAUSES
 from s1hpc.launch.diagnosis import Diagnosis, diagnose
 from s1hpc.launch.logs import tail
 from s1hpc.launch.queue_state import QueueState, SlurmJob, read_queue

@@ -85,7 +85,7 @@ class Submission:
         return float(self.content["time"])
 
     @property
-    def batches(self) -> list[SbatchCall]:
+    def sbatch_calls(self) -> list[SbatchCall]:
         """Empty for a submission of `s1hpc run`."""
         return [SbatchCall(**call) for call in self.content["batches"]]
 

@@ -20,7 +20,7 @@ def work_as_submitted(manifest: Path, name: str, task: int | None, signals: Sign
     submission = Submission(manifest.parent)
     worker = Worker(submission.run, signals)
     (step,) = named_steps(worker.steps, name)
-    tasks = next((batch.tasks for batch in submission.batches if batch.step == name), None)
+    tasks = next((call.tasks for call in submission.sbatch_calls if call.step == name), None)
     worker.do(step, tasks[task or 0] if tasks else [task or 0])
 
 

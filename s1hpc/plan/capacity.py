@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from s1hpc.engines.architectures import tensor_parallelism
+from s1hpc.engines.registry import ENGINES
 from s1hpc.errors import UserError
 from s1hpc.models.shapes import Shape
 from s1hpc.plan.models import StepModel
@@ -174,7 +175,8 @@ def check_engine_fits(model: StepModel, step: Step, gpu: GpuNodes) -> None:
     if settings.engine_arguments.keys() & MEMORY_ARGUMENTS:
         return
     own_split = any(name.endswith("_parallel_size") for name in settings.engine_arguments)
-    if settings.engine != "transformers" and not own_split:
+    splits_by_heads = settings.engine == "auto" or ENGINES[settings.engine].tensor_parallel
+    if splits_by_heads and not own_split:
         gpus = tensor_parallelism(shape.model_dump(), gpus)  # Of 3 GPUs, vLLM uses 2.
     needed_gb = engine_gb(shape, settings.dtype, model.context)
     share = settings.engine_arguments.get("gpu_memory_utilization")

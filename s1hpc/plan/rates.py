@@ -77,7 +77,7 @@ def _rate_file(cluster: Cluster, shape: Shape, settings: Stage) -> Path:
     if isinstance(settings, Train):
         work += ["training", resources.nodes]
     else:
-        work += ["decoding", settings.engine == "transformers"]
+        work += ["decoding", "vllm" if settings.engine == "auto" else settings.engine]
     return expanded(cluster.runs) / ".rates" / f"{digest([cards, work])}.json"
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from s1hpc.launch.status import SLURM_CAUSES, StepStatus
+from s1hpc.launch.diagnosis import SLURM_CAUSES
+from s1hpc.launch.status import StepStatus
 from s1hpc.plan.rates import Rate
 from s1hpc.rehearse import checklist
 from s1hpc.rehearse.checklist import Checklist, ChecklistEntry

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from s1hpc.settings.base import OneOrMany, Operational, Resources, Settings
-from s1hpc.settings.evaluate import Eval, Temperature
+from s1hpc.settings.evaluate import EngineName, Eval, Temperature
 from s1hpc.settings.sources import Columns, Source
 
 Selection = Literal["s1", "random", "diverse", "longest", "full"]
@@ -54,7 +54,7 @@ class Curate(Settings):
     """Rows to select."""
     seed: NonNegativeInt | None = None
     """The seed of the draw; by default the job's. Solvers and the teacher do not depend on it."""
-    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    engine: EngineName = "auto"
     """What runs the solvers and the teacher; `auto` is vLLM where it is installed and has a GPU."""
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
     """The type of their arithmetic."""

@@ -6,7 +6,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from s1hpc.errors import UserError
-from s1hpc.generate.forcing import TokenFormat
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Budget
 from scripted import Reciter, ScriptedEngine, sweep

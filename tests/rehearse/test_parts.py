@@ -13,7 +13,8 @@ from commands import curation, refusal, s1hpc, write_job
 from s1hpc import api
 from s1hpc.errors import WorkError
 from s1hpc.launch import scripts
-from s1hpc.launch.status import SLURM_CAUSES, StepStatus
+from s1hpc.launch.diagnosis import SLURM_CAUSES
+from s1hpc.launch.status import StepStatus
 from s1hpc.launch.submissions import SbatchCall
 from s1hpc.plan.plan import make_plan
 from s1hpc.plan.request import PlanRequest
