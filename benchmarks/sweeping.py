@@ -5,9 +5,10 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from s1hpc.generate.forcing import BudgetForcing
+
 from s1hpc.engines.base import Engine, Request, Sampling
 from s1hpc.generate.driver import EngineDriver, SampleInProgress
-from s1hpc.generate.forcing import BudgetForcing
 from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder

@@ -6,8 +6,8 @@ import pytest
 from commands import ROOT, curation, s1hpc, sh
 
 LAYERS = """
-    __main__, cli, api, rehearse, launch, worker, plan, curate train evaluate report, generate, engines, grading,
-    claude, models, data, settings, store, slurm_client cards, errors, __init__
+    __main__, cli, api, rehearse, launch, worker, plan, curate train evaluate report, methods, generate, engines,
+    grading, claude, models, data, settings, store, slurm_client cards, errors, __init__
 """.split(",")  # noqa: SIM905
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 HEAVY = {"torch", "transformers", "vllm", "sympy", "matplotlib", "scipy", "pyarrow", "anthropic"}

@@ -45,7 +45,7 @@ def changes(pending: PendingWork) -> list[str]:
         lines.append(f"Keeping {key}: {_value_text(hide(kept, key))}, from an earlier command; {undo}")
     lines += plan.notes
     if plan.job.eval and "eval" in plan.stages:
-        names = [budget.name for budget in plan.job.eval.budgets()]
+        names = plan.job.eval.setting_names()
         lines.append(f"Settings: {', '.join(names)}")
     for step in pending.unfinished:
         if step.name in plan.models:

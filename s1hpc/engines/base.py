@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+TOP_TOKENS = 20
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -28,6 +30,10 @@ class Request:
     seed: int = 0
     priority: int = 0
     """When memory is short, the lowest goes first."""
+    with_scores: bool = False
+    """Whether each new token comes with its log-probability and confidence. The tokens are the same either way."""
+    score_from: int | None = None
+    """Write nothing, and give those of the prompt's tokens from this index on, which is at least 1."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,10 @@ class Output:
     tokens: Sequence[int]
     """New since the request's last output. A stop token is included, and counts towards `max_tokens`."""
     finish: Literal["stop", "length"] | None = None
+    logprobs: Sequence[float] = ()
+    """One for each new or scored token, if asked: by the model's own distribution, before temperature and masks."""
+    confidence: Sequence[float] = ()
+    """Likewise: minus the mean log-probability of the `TOP_TOKENS` likeliest tokens at its place."""
 
 
 class Engine(Protocol):

@@ -1,5 +1,6 @@
 """Budget forcing on one question, given out as it is written."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -7,10 +8,13 @@ from typing import Literal
 
 from s1hpc.engines.base import Sampling
 from s1hpc.errors import UserError
+from s1hpc.evaluate.loading import bind
+from s1hpc.generate.cache import ProblemCache, problem_key
 from s1hpc.generate.decoder import ModelSpec
-from s1hpc.generate.driver import EngineDriver, SampleInProgress
-from s1hpc.generate.forcing import BudgetForcing
-from s1hpc.generate.streams import Detokenize, TokenStream
+from s1hpc.generate.driver import EngineDriver
+from s1hpc.generate.markers import most_tokens
+from s1hpc.generate.runner import BoundMethod, MethodRunner, ProblemInProgress, Question
+from s1hpc.generate.streams import TokenStream
 from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
@@ -49,7 +53,7 @@ def ask(
     chat = Chat.load(model_folder(model, None), format, system=system)
     token_format = TokenFormat.of(chat, max_answer)
     prompt = chat.thinking_ids(question)
-    if token_format.room_to_think(prompt) < 1:
+    if token_format.room_to_think(len(prompt)) < 1:
         raise UserError(
             f"the question's {len(prompt):,} tokens and an answer of {max_answer:,} leave no room to think in a "
             f"context of {token_format.context:,}; shorten the question or lower max_answer"
@@ -63,46 +67,44 @@ def ask(
         context=token_format.context,
         vocabulary=len(chat.tokenizer),
     )
-    forcing = BudgetForcing(prompt, [Budget("ask", cap=cap, waits=waits)], token_format)
+    method = bind(Budget("ask", cap=cap, waits=waits).method_setting())
     with closing(spec.driver(Sampling(temperature=temperature), seed, cache=None)) as driver:
-        yield from pieces(driver, question, forcing)
+        yield from pieces(driver, token_format, question, method)
 
 
-def pieces(driver: EngineDriver, question: str, forcing: BudgetForcing) -> Iterator[Piece]:
-    """Run budget forcing that has one budget."""
-    [budget] = forcing.budgets
-    detokenize = forcing.token_format.detokenize
-    driver.admit(SampleInProgress(question=question, forced=forcing))
+def pieces(driver: EngineDriver, token_format: TokenFormat, question: str, method: BoundMethod) -> Iterator[Piece]:
+    """The text of a method that reads one trace from start to end, as budget forcing does."""
+    reading: deque[tuple[TokenStream, int]] = deque()
 
-    for stream in forcing.trunk:  # It grows meanwhile.
-        allowance = forcing.allowance(budget, stream)
-        if stream.parent:
-            wait = stream.inserted
-            if allowance < 0:  # The cap falls inside the Wait.
-                wait = wait[:allowance]
-            yield Piece("inserted", detokenize(wait))
-        for text in _text_as_written(driver, stream, allowance, detokenize):
-            yield Piece("thinking", text)
+    async def solve(problem: ProblemInProgress) -> None:
+        await problem.run(method, on_decode=lambda stream, limit: reading.append((stream, limit)))
 
-    while not forcing.answers:  # A sampled request runs on to its grid point.
-        driver.step()
-    [answer] = forcing.answers.values()
-    yield Piece("inserted", detokenize(answer.inserted))
-    for text in _text_as_written(driver, answer, forcing.token_format.max_answer, detokenize):
-        yield Piece("answer", text)
+    with MethodRunner[None](driver, token_format) as runner:
+        runner.admit(Question(text=question), ProblemCache(problem_key(question)), solve)
+        while runner.problems or reading:
+            if not reading:
+                runner.step()
+                continue
+            stream, limit = reading.popleft()
+            if stream.parent:
+                inserted = stream.inserted[:limit] if limit < 0 else stream.inserted  # A cap may fall inside a Wait.
+                yield Piece("inserted", token_format.detokenize(inserted))
+            for text in _text_as_written(runner, stream, limit):
+                yield Piece("answer" if stream.is_answer else "thinking", text)
 
 
-def _text_as_written(driver: EngineDriver, stream: TokenStream, limit: int, detokenize: Detokenize) -> Iterator[str]:
-    """Step the driver until the stream is complete. What could still turn out to be part of its end is held back."""
+def _text_as_written(runner: MethodRunner[None], stream: TokenStream, limit: int) -> Iterator[str]:
+    """Step the engine until the stream is complete. What could still turn out to be part of its end is held back."""
+    detokenize = stream.stop.detokenize
     shown = 0
     while not stream.is_complete(limit):
-        safe = max(len(stream.tokens) - stream.stop.max_marker_tokens, shown)
+        safe = max(min(len(stream.tokens) - most_tokens(stream.stop.markers), limit), shown)
         text = detokenize(stream.tokens[shown:safe])
         ends_inside_a_character = text.endswith("\N{REPLACEMENT CHARACTER}")
         if text and not ends_inside_a_character:
             shown = safe
             yield text
-        driver.step()
+        runner.step()
 
     end = max(stream.length(limit), shown)
     rest = detokenize(stream.tokens[shown:end])

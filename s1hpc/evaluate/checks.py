@@ -50,7 +50,7 @@ def _check_longest_prompt(problems: list[Problem], model: PromptedModel, label: 
         room_after = token_format.room_to_reply
     longest = max(problems, key=lambda problem: len(prompt_of(problem.question)))
     prompt = prompt_of(longest.question)
-    room = room_after(prompt)
+    room = room_after(len(prompt))
     if room < 1:
         raise UserError(
             f"problem {longest.position} of {longest.benchmark} takes {len(prompt):,} of the {token_format.context:,} "

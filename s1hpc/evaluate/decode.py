@@ -2,87 +2,83 @@
 
 from collections import defaultdict
 from contextlib import closing
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path
 
 from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.engines.base import Sampling
+from s1hpc.evaluate.loading import bind
 from s1hpc.evaluate.model import PromptedModel
 from s1hpc.evaluate.provenance import Origin, ShardRecord
+from s1hpc.evaluate.solving import Evaluation
 from s1hpc.evaluate.transcribe import TranscriptId, transcribe
-from s1hpc.generate.decoder import ModelSpec, SampleFactory, decode_all
-from s1hpc.generate.driver import SampleInProgress
-from s1hpc.generate.forcing import BudgetForcing, PlainGeneration
+from s1hpc.generate.decoder import ModelSpec
+from s1hpc.generate.runner import MethodRunner, ProblemInProgress, Question
+from s1hpc.generate.scheduling import solve_all
 from s1hpc.generate.token_format import TokenFormat
-from s1hpc.models.chat import Chat
-from s1hpc.settings.evaluate import Budget, Eval
+from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
 from s1hpc.store.steps import Role, seal
 from s1hpc.store.task import Task
-from s1hpc.store.transcripts import transcript_journal
+from s1hpc.store.transcripts import Transcript, transcript_journal
 
+WHOLE_TRACES = 1024
+"""What a method may spend on a problem by default."""
 
-@dataclass(frozen=True, kw_only=True)
-class RemainingWork:
-    """What a shard still has to decode."""
-
-    transcripts: dict[str, dict[int, list[TranscriptId]]]
-    """By question and sample number. One sample serves each repeat of its question, and all greedy samples."""
-    samples_done: int
+Owed = dict[Question, list[TranscriptId]]
+"""The transcripts that a shard still has to write. A question that is repeated is decoded once."""
 
 
 def decode(job: Job, task: Task, model: str, settings: list[str]) -> None:
-    """`model` is a label, and `settings` are the names of its budgets."""
+    """`model` is a label, and `settings` are the names of its settings."""
     assert job.eval
     all_problems = stored_problems(task.input(Role.BENCHMARKS).folder)
     # Dealing the problems out in turn gives each shard an equal part of each benchmark, and so an even expected cost.
     problems = all_problems[task.shard :: task.shards]
     written = _written_transcripts(problems, task)
-    remaining = _remaining_work(job.eval, problems, written)
+    owed = _owed_transcripts(problems, job.eval.samples, written)
     record = ShardRecord(task, earlier_files=set(written.values()))
     try:
-        if remaining.transcripts:
-            budgets = [job.eval.budget(name) for name in settings]
+        if owed:
             prompted = PromptedModel.load(job, task, model, download_weights=True)
-            _decode_remaining(job, task, prompted, budgets, remaining, record)
+            problems_done = len({_question(problem) for problem in problems}) - len(owed)
+            _decode_owed(job, task, prompted, settings, owed, problems_done, record)
     finally:
         record.write()
     seal(task.folder, task.shard, task.shards, record.transcript_files)
 
 
-def _decode_remaining(
-    job: Job, task: Task, model: PromptedModel, budgets: list[Budget], remaining: RemainingWork, record: ShardRecord
+def _decode_owed(
+    job: Job, task: Task, model: PromptedModel, names: list[str], owed: Owed, problems_done: int, record: ShardRecord
 ) -> None:
     settings = job.eval
     assert settings
-    spec = ModelSpec(
-        folder=model.chat.folder,
-        identity=model.identity(),
-        engine=settings.engine,
-        device=task.device,
-        dtype=settings.dtype,
-        context=model.token_format.context,
-        vocabulary=len(model.chat.tokenizer),
-        arguments=settings.engine_arguments,
-    )
+    of_methods = {setting.name for setting in settings.method_settings()}.intersection(names)
+    max_tokens = _max_method_tokens(settings, model.token_format)
+    methods = {name: bind(settings.setting(name), max_tokens) for name in names}
+    evaluation = Evaluation(methods, settings.samples, with_votes=bool(of_methods))
+
+    async def solve(problem: ProblemInProgress) -> list[Transcript]:
+        by_sample = transcribe(await evaluation.solve(problem), of_methods)
+        ids = owed[problem.question]
+        return [replace(by_sample[id.sample], benchmark=id.benchmark, problem=id.problem) for id in ids]
+
+    def progress() -> tuple[int, int]:
+        """In answers, since problems run side by side and most of them finish near the end."""
+        per_problem = len(names) * settings.samples
+        return problems_done * per_problem + evaluation.answers_finished, (problems_done + len(owed)) * per_problem
+
+    spec = _model_spec(settings, model, task)
     sampling = Sampling(temperature=settings.temperature, top_p=settings.top_p, top_k=settings.top_k)
     journal = transcript_journal(task.folder)
-    with closing(spec.driver(sampling, job.seed_of(settings), task.cache)) as driver:
-        samples = decode_all(
-            driver,
-            remaining.transcripts,
-            sample_factory(model.chat, model.token_format, budgets),
-            task,
-            answers_per_sample=len(budgets),
-            samples_done_before=remaining.samples_done,
-        )
+    driver = spec.driver(sampling, job.seed_of(settings), task.cache)
+    patience_seconds = settings.method_timeout if of_methods else None
+    with closing(driver), MethodRunner[list[Transcript]](driver, model.token_format, patience_seconds) as runner:
         try:
-            for sample in samples:
+            for transcripts in solve_all(runner, list(owed), solve, task, progress):
                 if journal.own_file not in record.transcript_files:
                     record.add_file(journal.own_file, Origin.of(spec, driver))
-                ids = remaining.transcripts[sample.question][sample.number]
-                journal.append(*transcribe(sample, budgets, model.chat.decode, ids))
+                journal.append(*transcripts)
         finally:
             if driver.engine:
                 origin = Origin.of(spec, driver)
@@ -92,23 +88,26 @@ def _decode_remaining(
                 print(f"{origin.engine} decoded {decoded:,} tokens and prefilled {prefilled:,}")
 
 
-def sample_factory(chat: Chat, token_format: TokenFormat, budgets: list[Budget]) -> SampleFactory:
-    """Its samples have one trunk for all the forced budgets, and a plain generation if `plain` is among them."""
-    forced_budgets = [budget for budget in budgets if budget.forced]
-    plain_budget = next((budget for budget in budgets if not budget.forced), None)
-    # The samples of a question are made one after the other.
-    thinking_prompt = lru_cache(maxsize=1)(chat.thinking_ids)
-    plain_prompt = lru_cache(maxsize=1)(chat.plain_ids)
+def _model_spec(settings: Eval, model: PromptedModel, task: Task) -> ModelSpec:
+    return ModelSpec(
+        folder=model.chat.folder,
+        identity=model.identity(),
+        engine=settings.engine,
+        device=task.device,
+        dtype=settings.dtype,
+        context=model.token_format.context,
+        vocabulary=len(model.chat.tokenizer),
+        arguments=settings.engine_arguments,
+    )
 
-    def new_sample(question: str, number: int) -> SampleInProgress:
-        sample = SampleInProgress(question=question, number=number)
-        if forced_budgets:
-            sample.forced = BudgetForcing(thinking_prompt(question), forced_budgets, token_format)
-        if plain_budget:
-            sample.plain = PlainGeneration(plain_prompt(question), token_format, max_thinking=plain_budget.cap)
-        return sample
 
-    return new_sample
+def _max_method_tokens(settings: Eval, token_format: TokenFormat) -> int:
+    if settings.max_method_tokens != "auto":
+        return settings.max_method_tokens
+    if token_format.max_thinking is None:
+        return WHOLE_TRACES * token_format.context
+    # A cap may go past `max_thinking`, as far as the context.
+    return max(WHOLE_TRACES * (token_format.max_thinking + token_format.max_answer), token_format.context)
 
 
 def _written_transcripts(problems: list[Problem], task: Task) -> dict[TranscriptId, Path]:
@@ -122,17 +121,16 @@ def _written_transcripts(problems: list[Problem], task: Task) -> dict[Transcript
     return written
 
 
-def _remaining_work(settings: Eval, problems: list[Problem], written: dict[TranscriptId, Path]) -> RemainingWork:
-    greedy = settings.temperature == 0
-    transcripts: dict[str, dict[int, list[TranscriptId]]] = defaultdict(lambda: defaultdict(list))
+def _owed_transcripts(problems: list[Problem], samples: int, written: dict[TranscriptId, Path]) -> Owed:
+    owed: Owed = defaultdict(list)
     for problem in problems:
-        for sample in range(settings.samples):
+        for sample in range(samples):
             id = TranscriptId(benchmark=problem.benchmark, problem=problem.position, sample=sample)
             if id not in written:
-                decoded_as = 0 if greedy else sample
-                transcripts[problem.question][decoded_as].append(id)
+                owed[_question(problem)].append(id)
+    return owed
 
-    questions = {problem.question for problem in problems}
-    samples_per_question = 1 if greedy else settings.samples
-    samples_left = sum(len(samples) for samples in transcripts.values())
-    return RemainingWork(transcripts=transcripts, samples_done=len(questions) * samples_per_question - samples_left)
+
+def _question(problem: Problem) -> Question:
+    place = f"problem {problem.position} of {problem.benchmark}"
+    return Question(text=problem.question, type=problem.type, choices=problem.choices, place=place)

@@ -32,7 +32,7 @@ class PromptedModel:
         else:
             folder = model_folder(model.model, task.run, download_weights)
         chat = Chat.load(folder, model.format, system=settings.system, prompt=settings.prompt)
-        token_format = TokenFormat.of(chat, settings.max_answer, settings.context, settings.wait_string)
+        token_format = TokenFormat.of(chat, settings.max_answer, settings.context, settings.default_cap)
         return cls(name=model.model, trained_here=model.export is not None, chat=chat, token_format=token_format)
 
     def identity(self) -> str:

@@ -1,15 +1,14 @@
-"""A finished sample's ids as text, with what its budgets have in common held once."""
+"""The outcomes of a problem's samples as text, with the thinking that their settings have in common held once."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from os.path import commonprefix
 
-from s1hpc.generate.driver import SampleInProgress
-from s1hpc.generate.forcing import BudgetForcing, ThinkingAndAnswer
-from s1hpc.generate.streams import Detokenize
-from s1hpc.grading.cues import with_cue
-from s1hpc.settings.evaluate import Budget
-from s1hpc.store.transcripts import Reply, Transcript
+from s1hpc.evaluate.solving import SampleOutcomes
+from s1hpc.generate.runner import Outcome
+from s1hpc.generate.streams import TokenStream
+from s1hpc.generate.traces import Answer, Trace
+from s1hpc.store.transcripts import Reply, SeenTrace, Transcript, baseline_setting
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -20,84 +19,114 @@ class TranscriptId:
     sample: int
 
 
-def transcribe(
-    sample: SampleInProgress, budgets: Sequence[Budget], detokenize: Detokenize, ids: Sequence[TranscriptId]
-) -> Iterator[Transcript]:
-    """The sample's transcript, under each of the `ids` that the sample serves."""
-    results: dict[str, ThinkingAndAnswer] = {}
-    trunk_ids: list[int] = []
-    waits = []
-    decoded_tokens = 0
-    if sample.plain:
-        plain = sample.plain.result()
-        results["plain"] = plain
-        trunk_ids = plain.thinking
-        decoded_tokens += len(plain.thinking) + len(plain.answer)
-    if sample.forced:
-        forced = {budget.name: sample.forced.result(budget) for budget in sample.forced.budgets}
-        results.update(forced)
-        trunk_ids = max((result.thinking for result in forced.values()), key=len)
-        waits = _wait_spans(sample.forced, trunk_ids, detokenize)
-        decoded_tokens += len(trunk_ids) + _answer_tokens(sample.forced)
+def transcribe(samples: Sequence[SampleOutcomes], of_methods: Collection[str]) -> list[Transcript]:
+    """A transcript for each sample, which the caller assigns to a benchmark and a problem.
 
-    trunk = detokenize(trunk_ids)
-    replies = [_reply(budget.name, results[budget.name], trunk, detokenize) for budget in budgets]
-    if sample.forced and sample.forced.token_format.format.unmarked:
-        # Without its cue such an answer is half a box, which nothing can read, so it is stored with it.
-        cue = sample.forced.token_format.format.cue
-        replies = [with_cue(reply, cue, unmarked=True) for reply in replies]
-
-    for id in ids:
-        yield Transcript(
-            benchmark=id.benchmark,
-            problem=id.problem,
-            sample=id.sample,
+    For the settings `of_methods`, it also says which traces each looked at.
+    """
+    transcripts = []
+    counted: dict[TokenStream, int] = {}
+    for number, sample in enumerate(samples):
+        budgets = [outcome for name, outcome in sample.by_setting.items() if name not in of_methods]
+        longest = _trunk(budgets or list(sample.by_setting.values()))
+        trunk = longest.text
+        replies = []
+        for name, outcome in sample.by_setting.items():
+            reply = _with_thinking(_reply(name, outcome), outcome.answer.trace, longest, trunk)
+            if name in of_methods:
+                reply = replace(reply, seen=_seen_traces(outcome))
+            replies.append(reply)
+        replies += [_reply(baseline_setting(size), outcome) for size, outcome in sample.by_vote_size.items()]
+        outcomes = [*sample.by_setting.values(), *sample.by_vote_size.values()]
+        transcript = Transcript(
+            benchmark="",
+            problem=0,
+            sample=number,
             trunk=trunk,
-            waits=waits,
-            decoded_tokens=decoded_tokens,
+            waits=_inserted_spans(longest),
+            decoded_tokens=_count_new_tokens(outcomes, counted),
             replies=replies,
         )
+        transcripts.append(transcript)
+    return transcripts
 
 
-def _reply(budget_name: str, result: ThinkingAndAnswer, trunk: str, detokenize: Detokenize) -> Reply:
-    thinking = detokenize(result.thinking)
-    shared = _common_length(trunk, thinking)
+def _trunk(outcomes: Sequence[Outcome]) -> Trace:
+    """The longest thinking. That of a plain reply is another text, and counts only where there is no other."""
+    traces = [outcome.answer.trace for outcome in outcomes if not outcome.answer._is_plain]
+    return max(traces or [outcomes[0].answer.trace], key=lambda trace: trace.length)
+
+
+def _reply(setting: str, outcome: Outcome) -> Reply:
+    """Without its thinking."""
+    answer, calls = outcome.answer, outcome.run.calls
     return Reply(
-        setting=budget_name,
-        shared=shared,
-        tail=thinking[shared:],
-        thinking_tokens=len(result.thinking),
-        ended_by=result.ended_by,
-        answer_text=detokenize(result.answer),
-        answer_tokens=len(result.answer),
-        answer_ended_by=result.answer_ended_by,
+        setting=setting,
+        shared=0,
+        tail="",
+        thinking_tokens=answer.trace.length,
+        ended_by=answer.trace.ended_by or "cap",
+        answer_text=answer.text,
+        answer_tokens=len(answer._tokens),
+        answer_ended_by=answer.ended_by,
+        cue=answer._cue,
+        spent_tokens=calls.spent_tokens,
+        longest_chain=calls.longest_chain,
     )
 
 
-def _common_length(trunk: str, thinking: str) -> int:
-    if trunk.startswith(thinking):  # The usual case, and much quicker to tell.
-        return len(thinking)
-    return len(commonprefix([trunk, thinking]))  # noqa: RUF071 (these are not paths)
+def _with_thinking(reply: Reply, trace: Trace, longest: Trace, trunk: str) -> Reply:
+    is_trunk = trace._stream is longest._stream and trace.length == longest.length
+    thinking = trunk if is_trunk else trace.text
+    shared = len(thinking)
+    if not trunk.startswith(thinking):  # The usual case is much quicker to tell.
+        shared = len(commonprefix([trunk, thinking]))  # noqa: RUF071 (these are not paths)
+    return replace(reply, shared=shared, tail=thinking[shared:])
 
 
-def _answer_tokens(forcing: BudgetForcing) -> int:
-    """An answer that budgets share counts once."""
-    return sum(answer.length(forcing.token_format.max_answer) for answer in forcing.answers.values())
+def _seen_traces(outcome: Outcome) -> list[SeenTrace]:
+    """Of a tree search, only the branches that were answered."""
+    traces = []
+    for seen in outcome.run.seen.values():
+        answer = seen if isinstance(seen, Answer) else None
+        trace = seen.trace if isinstance(seen, Answer) else seen
+        if trace._branches and answer is None:
+            continue
+        seen_trace = SeenTrace(
+            sample=trace._stream.sample.number,
+            branches=list(trace._branches),
+            thinking_tokens=trace.length,
+            ended_by=trace.ended_by,
+            answered=answer is not None,
+            vote=answer.key if answer else None,
+            chosen=trace._name == outcome.answer.trace._name,
+        )
+        traces.append(seen_trace)
+    return traces
 
 
-def _wait_spans(forcing: BudgetForcing, thinking: list[int], detokenize: Detokenize) -> list[tuple[int, int]]:
+def _count_new_tokens(outcomes: Sequence[Outcome], counted: dict[TokenStream, int]) -> int:
+    """What the outcomes spent beyond the tokens of each stream that are `counted` already. Those are then too."""
+    new_tokens = 0
+    for outcome in outcomes:
+        for stream, tokens in outcome.run.calls.spent.items():
+            if tokens > counted.get(stream, 0):
+                new_tokens += tokens - counted.get(stream, 0)
+                counted[stream] = tokens
+    return new_tokens
+
+
+def _inserted_spans(trace: Trace) -> list[tuple[int, int]]:
     """The characters of the thinking, as start and end, that were inserted."""
+    detokenize = trace._stream.stop.detokenize
     spans = []
-    tokens_read = 0
-    characters_read = 0
-    for stream in forcing.trunk[1:]:
-        start = stream.inherited - forcing.prompt_length
-        end = start + len(stream.inserted)
-        wait = thinking[start:end]  # A cap may have cut it short.
-        if start >= len(thinking) or wait != stream.inserted[: len(wait)]:
-            break
-        first_character = characters_read + len(detokenize(thinking[tokens_read:start]))
-        characters_read = first_character + len(detokenize(wait))
-        tokens_read = end
-        spans.append((first_character, characters_read))
+    characters = 0
+    for stream, first, last in reversed(list(trace._stream.lineage(trace._start, trace._end))):
+        written_from = max(min(stream.start, last), first)
+        if stream.must_continue:
+            inserted = len(detokenize(stream.ids(first, written_from)))
+            spans.append((characters, characters + inserted))
+            characters += inserted
+            first = written_from
+        characters += len(detokenize(stream.ids(first, last)))
     return spans

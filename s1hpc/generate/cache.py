@@ -1,26 +1,45 @@
 """What requests have returned, stored by content, so that nothing is decoded twice."""
 
-from collections.abc import Collection, Mapping
+from array import array
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from s1hpc.engines.base import Engine, Sampling
 from s1hpc.settings.evaluate import key_arguments
 from s1hpc.store.files import Journal, digest, read_json, write_json
+
+SCORES = "scores"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CachedGeneration:
     """What one request returned."""
 
-    tokens: list[int]
+    tokens: Sequence[int]
     ended: bool
     """Whether the model ended the stream, and not the request's limit."""
 
 
-SampleGenerations = dict[str, CachedGeneration]
-"""What the requests of one sample returned, by the key of each."""
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TokenScores:
+    """The model's view of a run of tokens, before any temperature."""
+
+    logprobs: "array[float]"
+    confidence: "array[float]"
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(logprobs=array("f"), confidence=array("f"))
+
+    def between(self, start: int, end: int) -> Self:
+        return type(self)(logprobs=self.logprobs[start:end], confidence=self.confidence[start:end])
+
+    def extend(self, more: Self) -> None:
+        self.logprobs.extend(more.logprobs)
+        self.confidence.extend(more.confidence)
 
 
 def cache_folder(
@@ -59,28 +78,67 @@ def bucket(problem: str) -> str:
     return problem[:2]
 
 
+class SampleCache:
+    """What earlier attempts stored of one sample, by key. What is added goes to the disk alone."""
+
+    def __init__(self, problem: str, number: int, store: "GenerationCache | None") -> None:
+        self.generations: dict[str, CachedGeneration] = {}
+        self.scores: dict[str, TokenScores] = {}
+        self._problem = problem
+        self._number = number
+        self._store = store
+
+    def add_generation(self, key: str, generation: CachedGeneration) -> None:
+        if self._store:
+            record = [self._problem, self._number, key, list(generation.tokens), generation.ended]
+            self._store.journal(bucket(self._problem)).append(record)
+
+    def add_scores(self, key: str, scores: TokenScores) -> None:
+        if self._store:
+            packed = [b64encode(values).decode() for values in (scores.logprobs, scores.confidence)]
+            self._store.journal(f"{SCORES}/{bucket(self._problem)}").append([self._problem, self._number, key, *packed])
+
+
+class ProblemCache:
+    """Without a `store`, nothing is kept."""
+
+    def __init__(self, problem: str, store: "GenerationCache | None" = None) -> None:
+        self.problem = problem
+        self.tokens = 0
+        """How many were read."""
+        self._store = store
+        self._samples: dict[int, SampleCache] = {}
+
+    def sample(self, number: int) -> SampleCache:
+        if number not in self._samples:
+            self._samples[number] = SampleCache(self.problem, number, self._store)
+        return self._samples[number]
+
+
 class GenerationCache:
-    """One `cache_folder`. It holds a journal for each bucket of problems."""
+    """One `cache_folder`. For each bucket of problems it holds a journal of tokens, and one of their scores."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._journals: dict[str, Journal] = {}
 
-    def read(self, problems: Collection[str]) -> dict[tuple[str, int], SampleGenerations]:
-        """By problem key and sample. Of a request that was repeated with a higher limit, the longest result."""
-        found: dict[tuple[str, int], SampleGenerations] = {}
-        buckets = {bucket(problem) for problem in problems}
-        for name in buckets:
-            for problem, sample, key, tokens, ended in self._journal(name):
-                if problem not in problems:
+    def read(self, problems: Collection[str]) -> dict[str, ProblemCache]:
+        """By problem key. Of a request that was repeated with a higher limit, the longest result."""
+        found = {problem: ProblemCache(problem, self) for problem in problems}
+        for name in {bucket(problem) for problem in problems}:
+            for problem, number, key, tokens, ended in self.journal(name):
+                if problem not in found:
                     continue
-                generations = found.setdefault((problem, sample), {})
+                generations = found[problem].sample(number).generations
                 if key not in generations or len(tokens) > len(generations[key].tokens):
-                    generations[key] = CachedGeneration(tokens=tokens, ended=ended)
+                    generations[key] = CachedGeneration(tokens=array("i", tokens), ended=ended)
+                    found[problem].tokens += len(tokens)
+            for problem, number, key, *packed in self.journal(f"{SCORES}/{name}"):
+                if problem in found:
+                    logprobs, confidence = (array("f", b64decode(values)) for values in packed)
+                    scores = TokenScores(logprobs=logprobs, confidence=confidence)
+                    found[problem].sample(number).scores.setdefault(key, scores)
         return found
-
-    def add(self, problem: str, sample: int, key: str, generation: CachedGeneration) -> None:
-        self._journal(bucket(problem)).append([problem, sample, key, generation.tokens, generation.ended])
 
     def note_engine(self, engine: Engine) -> None:
         """Keep what only a running engine can tell, for tasks that find all they need here and start none."""
@@ -94,7 +152,7 @@ class GenerationCache:
         note: dict[str, str] = read_json(path)
         return note
 
-    def _journal(self, name: str) -> Journal:
+    def journal(self, name: str) -> Journal:
         if name not in self._journals:
             self._journals[name] = Journal(self._folder / name)
         return self._journals[name]

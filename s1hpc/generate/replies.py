@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from s1hpc.engines.base import Sampling
-from s1hpc.generate.decoder import ModelSpec, decode_all, identity_of
-from s1hpc.generate.driver import SampleInProgress
-from s1hpc.generate.forcing import PlainGeneration
+from s1hpc.generate.decoder import ModelSpec, identity_of
+from s1hpc.generate.runner import BoundMethod, MethodRunner, ProblemInProgress, Question
+from s1hpc.generate.scheduling import solve_all
 from s1hpc.generate.token_format import TokenFormat
+from s1hpc.generate.traces import Problem
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT
@@ -45,6 +46,7 @@ def plain_replies(
     chat = Chat.load(folder)
     wanted_context = max(DEFAULT_CONTEXT, max_tokens + PROMPT_TOKENS)
     token_format = TokenFormat.of(chat, max_answer=max_tokens, context=min(wanted_context, chat.context))
+    token_format = replace(token_format, max_reply=max_tokens)
     spec = ModelSpec(
         folder=folder,
         identity=identity_of(model, folder),
@@ -55,23 +57,22 @@ def plain_replies(
         vocabulary=len(chat.tokenizer),
         arguments=engine_arguments,
     )
-    wanted = {}
-    for question in questions:
-        if token_format.room_to_reply(chat.plain_ids(question)) > 0:
-            wanted[question] = [0]  # One sample.
+    fitting = [text for text in dict.fromkeys(questions) if token_format.room_to_reply(len(chat.plain_ids(text))) > 0]
+    replies: dict[str, PlainReply] = {}
 
-    def new_sample(question: str, number: int) -> SampleInProgress:
-        plain = PlainGeneration(chat.plain_ids(question), token_format, max_tokens=max_tokens)
-        return SampleInProgress(question=question, number=number, plain=plain)
+    async def solve(problem: ProblemInProgress) -> tuple[str, PlainReply]:
+        answer = (await problem.run(BoundMethod(label="plain", function=Problem.reply))).answer
+        return problem.question.text, PlainReply(
+            thinking=answer.trace.text, answer=answer.text, ended_by=answer.ended_by
+        )
 
-    replies = {}
-    with closing(spec.driver(sampling, seed, task.cache)) as driver:
-        for sample in decode_all(driver, wanted, new_sample, task):
-            assert sample.plain
-            result = sample.plain.result()
-            replies[sample.question] = PlainReply(
-                thinking=chat.decode(result.thinking),
-                answer=chat.decode(result.answer),
-                ended_by=result.answer_ended_by,
-            )
+    def progress() -> tuple[int, int]:
+        return len(replies), len(fitting)
+
+    with (
+        closing(spec.driver(sampling, seed, task.cache)) as driver,
+        MethodRunner[tuple[str, PlainReply]](driver, token_format) as runner,
+    ):
+        for text, reply in solve_all(runner, [Question(text=text) for text in fitting], solve, task, progress):
+            replies[text] = reply
     return [replies.get(question) for question in questions]

@@ -1,56 +1,35 @@
-"""A stretch of text that the model writes, and how its end is recognised. It knows no engine and no budget."""
+"""A stretch of text that the model writes, and how its end is recognised. It knows no engine and no method."""
 
-import re
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+import hashlib
+from array import array
+from bisect import bisect_right, insort
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
+from typing import Any
 
+import orjson
+
+from s1hpc.generate.cache import SampleCache, TokenScores
+from s1hpc.generate.markers import Detokenize, MarkerWatch, closes_box, shortest_prefix
 from s1hpc.store.transcripts import Ending
 
-Detokenize = Callable[[Sequence[int]], str]
-_ESCAPE_OR_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+Hash = Any
+"""The state of a SHA-256, for which hashlib has no public type."""
 
 
-def find_marker(markers: Sequence[str], tokens: Sequence[int], detokenize: Detokenize) -> range | None:
-    """The first run of tokens whose text holds a marker. The marker may begin or end inside a token."""
-
-    def holds_marker(run: Sequence[int]) -> bool:
-        text = detokenize(run)
-        return any(marker in text for marker in markers)
-
-    if not markers or not holds_marker(tokens):
-        return None
-    end = _shortest_prefix(tokens, holds_marker)
-    start = end - 1
-    while not holds_marker(tokens[start:end]):
-        start -= 1
-    return range(start, end)
+def token_array(tokens: Sequence[int] = ()) -> "array[int]":
+    """Four bytes a token, where a list takes forty."""
+    return array("i", tokens)
 
 
-def _shortest_prefix(tokens: Sequence[int], is_enough: Callable[[Sequence[int]], bool]) -> int:
-    """How many of the tokens are enough, by binary search. All of them must be."""
-    return bisect_left(range(len(tokens)), True, key=lambda length: is_enough(tokens[:length]))
-
-
-def closes_box(text: str) -> bool:
-    """Whether text that starts inside a LaTeX box leaves it. An escaped brace is only a character."""
-    depth = 1
-    for mark in _ESCAPE_OR_BRACE.findall(text):
-        if mark == "{":
-            depth += 1
-        elif mark == "}":
-            depth -= 1
-        if depth == 0:
-            return True
-    return False
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class StopCondition:
     """What ends a stream."""
 
     stop_tokens: frozenset[int]
+    detokenize: Detokenize
     markers: tuple[str, ...] = ()
     """Stop strings. They are looked for in the text, however the model spells them."""
     marker_first_tokens: frozenset[int] = frozenset()
@@ -59,90 +38,191 @@ class StopCondition:
     """Whether the stream starts inside a box. The token that closes the box is then its last, and is kept."""
 
     @cached_property
-    def max_marker_tokens(self) -> int:
-        """The most tokens that a marker can take: one for each byte."""
-        return max((len(marker.encode()) for marker in self.markers), default=0)
+    def watch(self) -> MarkerWatch:
+        return MarkerWatch(self.markers, self.detokenize)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sample:
+    """One numbered draw for one problem under one prompt: what all streams that grow from it have in common."""
+
+    problem: str
+    """The problem's key in the cache."""
+    number: int
+    prompt_length: int
+    context: int
+    arrival: int
+    """How many samples were started before it. The engine serves earlier ones first."""
+    cache: SampleCache
+
+
+@dataclass(kw_only=True, slots=True)
+class Span:
+    """Ids that arrived together: an insertion, or what one request returned. Scores are stored by span."""
+
+    stream: "TokenStream"
+    start: int
+    end: int
+    scores: TokenScores | None = None
+
+    def key(self) -> str:
+        """Scores depend on the ids alone."""
+        return f"{self.stream.hash_at(self.end).hexdigest()[:16]}-{self.start}"
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
 class TokenStream:
-    """What the model writes after a start of its parent's ids and some inserted ones. A tree holds each token once."""
+    """What the model writes after a start of its parent's ids and some inserted ones. A tree holds each token once.
 
+    A position counts all ids from the start of the prompt, and a length only the stream's own `tokens`.
+    """
+
+    sample: Sample
     parent: "TokenStream | None" = None
     inherited: int = 0
-    """How many of the parent's `ids` come first."""
-    inserted: list[int]
-    """What follows them: the prompt, a Wait, or the delimiter before an answer."""
+    """How many of the parent's ids come first."""
+    inserted: Sequence[int]
+    """What follows them: the prompt, a Wait, or the delimiter or cue before an answer."""
     stop: StopCondition
     is_answer: bool = False
     must_continue: bool = False
     """Whether the model must write a token before it may end."""
-    tokens: list[int] = field(default_factory=list)
+    branches: tuple[int, ...] = ()
+    """The path of branches that leads to it, which enters its seeds."""
+    pause_at: tuple[str, ...] = ()
+    """Texts after which nobody will read on."""
+
+    tokens: "array[int]" = field(default_factory=token_array)
     """What the model wrote, its stop token or marker included."""
+    settled: int = 0
+    """How many of them come from finished requests. Only those are in the cache, so only those are read."""
     ended_at: int | None = None
     """Once the model has ended the stream, how many of the tokens come before that end."""
+    is_paused: bool = False
+    spans: list[Span] = field(default_factory=list)
+    _hashes: list[tuple[int, Hash]] = field(default_factory=list)
+    _inherited_ids: "array[int] | None" = None
+    _pause_watch: MarkerWatch | None = None
+
+    def __post_init__(self) -> None:
+        if self.parent is None:
+            self._hashes.append((0, hashlib.sha256(b"[[")))
+            return
+        self._hashes.append((self.inherited, self.parent.hash_at(self.inherited)))
+        if self.inserted and not self.is_answer:
+            self.spans.append(Span(stream=self, start=self.inherited, end=self.start))
+        if self.must_continue:
+            # A chain of Waits may be thousands of streams long. Its last one holds the ids, so none walks the chain.
+            self._inherited_ids = self.parent.ids(0, self.inherited)
+            self.parent._inherited_ids = None
+        if self.pause_at:
+            self._pause_watch = MarkerWatch(self.pause_at, self.stop.detokenize)
 
     @property
     def start(self) -> int:
-        """How many ids come before the model's own."""
+        """The position of the model's first token."""
         return self.inherited + len(self.inserted)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
 
     @property
     def has_ended(self) -> bool:
         return self.ended_at is not None
 
-    def ids(self) -> list[int]:
-        """All that the model has seen and written."""
-        lineage = []
-        stream: TokenStream | None = self
-        while stream:
-            lineage.append(stream)
+    def holder(self, position: int) -> "TokenStream":
+        """The stream, this one or an ancestor, that holds the last id before `position`."""
+        stream = self
+        while stream.parent and position <= stream.inherited:
             stream = stream.parent
-        ids: list[int] = []
-        for stream in reversed(lineage):
-            ids[stream.inherited :] = stream.inserted + stream.tokens
+        return stream
+
+    def lineage(self, start: int, end: int) -> Iterator[tuple["TokenStream", int, int]]:
+        """The streams that hold the ids between two positions, last first, each with the part that it holds."""
+        stream = self
+        while end > start:
+            stream = stream.holder(end)
+            first = max(start, stream.inherited)
+            yield stream, first, end
+            end = first
+
+    def ids(self, start: int, end: int) -> "array[int]":
+        """What the model has seen and written between two positions."""
+        parts = []
+        for stream, first, last in self.lineage(start, end):
+            parts.append(stream._own_ids(first, last))
+            if stream._inherited_ids is not None:
+                parts.append(stream._inherited_ids[start:first])
+                break
+        ids = token_array()
+        for part in reversed(parts):
+            ids += part
         return ids
 
-    def extend(self, new: Sequence[int], detokenize: Detokenize) -> None:
+    def _own_ids(self, start: int, end: int) -> "array[int]":
+        inserted = self.inserted[start - self.inherited : end - self.inherited]
+        return token_array(inserted) + self.tokens[max(start - self.start, 0) : max(end - self.start, 0)]
+
+    def hash_at(self, position: int) -> Hash:
+        """The hash of `[[` and the ids before `position` in JSON. Each id is hashed about once, however often asked."""
+        stream = self.holder(position)
+        known, state = stream._hashes[bisect_right(stream._hashes, position, key=itemgetter(0)) - 1]
+        if known < position:
+            state = state.copy()
+            if known > 0:
+                state.update(b",")
+            state.update(orjson.dumps(stream._own_ids(known, position).tolist())[1:-1])
+            insort(stream._hashes, (position, state), key=itemgetter(0))
+        return state.copy()
+
+    def extend(self, new: Sequence[int]) -> None:
         """Take the model's next tokens, up to its end if they hold one."""
+        stop = self.stop
         stop_token = None
-        for index, token in enumerate(new):
-            if token in self.stop.stop_tokens:
-                stop_token = token
-                new = new[:index]
-                break
-        self.tokens += new
+        if not stop.stop_tokens.isdisjoint(new):
+            index = next(index for index, token in enumerate(new) if token in stop.stop_tokens)
+            new, stop_token = new[:index], new[index]
+        self.tokens.extend(new)
 
         # Most tokens hold no brace, and for those the whole stream need not be detokenized again.
-        if self.stop.in_box and "}" in detokenize(new):
-            self._end_at_closing_brace(detokenize)
-        if self.stop.markers and not self.has_ended:
-            self._end_at_marker(len(new), detokenize)
+        if stop.in_box and "}" in stop.detokenize(new):
+            self._end_at_closing_brace()
+        if stop.markers and not self.has_ended:
+            self._end_at_marker(new)
         if stop_token is not None and not self.has_ended:
             self.ended_at = len(self.tokens)
             self.tokens.append(stop_token)
+        if self._pause_watch and not self.has_ended:
+            self.is_paused = self._pause_watch.find(self.tokens, new, first=1) is not None
 
-    def _end_at_closing_brace(self, detokenize: Detokenize) -> None:
+    def settle(self) -> Span:
+        """Close the request that wrote the latest tokens."""
+        span = Span(stream=self, start=self.start + self.settled, end=self.end)
+        self.spans.append(span)
+        self.settled = len(self.tokens)
+        return span
+
+    def _end_at_closing_brace(self) -> None:
+        detokenize = self.stop.detokenize
         if closes_box(detokenize(self.tokens)):
-            self.ended_at = _shortest_prefix(self.tokens, lambda prefix: closes_box(detokenize(prefix)))
+            self.ended_at = shortest_prefix(self.tokens, lambda prefix: closes_box(detokenize(prefix)))
             del self.tokens[self.ended_at :]
 
-    def _end_at_marker(self, new_tokens: int, detokenize: Detokenize) -> None:
-        # A marker that the new tokens complete may have begun before them.
-        offset = max(len(self.tokens) - new_tokens - self.stop.max_marker_tokens, 0)
-        marker = find_marker(self.stop.markers, self.tokens[offset:], detokenize)
+    def _end_at_marker(self, new: Sequence[int]) -> None:
+        marker = self.stop.watch.find(self.tokens, new)
         if marker is None:
             return
-        del self.tokens[offset + marker.stop :]
-        self.ended_at = offset + marker.start
+        del self.tokens[marker.stop :]
+        self.ended_at = marker.start
         if self.must_continue:
             self.ended_at = max(self.ended_at, 1)
 
-    # A stream is shared by budgets. These say what it would be, had the model been allowed only `limit` tokens.
+    # A stream is shared by methods. These say what it would be, had the model been allowed only `limit` tokens.
 
     def is_complete(self, limit: int) -> bool:
         """Whether enough is written to tell."""
-        return self.ended_at is not None or len(self.tokens) >= limit
+        return self.ended_at is not None or self.settled >= limit
 
     def ended_by(self, limit: int) -> Ending:
         if self.ended_at is not None and len(self.tokens) <= limit:

@@ -1,11 +1,13 @@
 """A thinking format in one model's token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Self
 
 from s1hpc.errors import UserError
-from s1hpc.generate.streams import Detokenize, StopCondition
+from s1hpc.generate.markers import Detokenize
+from s1hpc.generate.streams import StopCondition
 from s1hpc.models.formats import Format
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT
 
@@ -19,49 +21,67 @@ class TokenFormat:
 
     format: Format
     detokenize: Detokenize
+    encode: Callable[[str], tuple[int, ...]]
+    """A method's text, of which nothing becomes a control token."""
+    prompt_ids: Callable[[str, str | None, bool], list[int]]
+    """From a question, a prompt template or `None` for the job's, and whether the thinking is opened."""
     template_opens_thinking: bool
     thinking_end: StopCondition
     turn_end: StopCondition
     answer_end: StopCondition
-    wait: list[int]
-    close: list[int]
+    close: tuple[int, ...]
     """Follows thinking that the model ended."""
-    halt: list[int]
+    halt: tuple[int, ...]
     """Follows thinking that was cut: `close` and the cue."""
-    halt_on_new_line: list[int]
+    halt_on_new_line: tuple[int, ...]
     context: int
     max_answer: int
+    max_thinking: int | None = None
+    """`None` is what the context leaves."""
+    max_reply: int | None = None
+    """A limit on all of a plain generation."""
 
     @classmethod
-    def of(cls, chat: "Chat", max_answer: int, context: int | None = None, wait: str = "Wait") -> Self:
+    def of(cls, chat: "Chat", max_answer: int, context: int | None = None, max_thinking: int | None = None) -> Self:
         if context is None:
             context = min(chat.context, DEFAULT_CONTEXT)
         if context > chat.context:
             raise UserError(f"context {context} is more than the {chat.context} positions of {chat.folder}; lower it")
+
+        @lru_cache(maxsize=256)
+        def encode(text: str) -> tuple[int, ...]:
+            return tuple(chat.encode(chat.escape(text)))
+
+        def prompt_ids(question: str, template: str | None, forced: bool) -> list[int]:
+            prompter = chat if template is None else chat.with_prompt(template)
+            return prompter.thinking_ids(question) if forced else prompter.plain_ids(question)
+
         format = chat.format
         return cls(
             format=format,
             detokenize=chat.decode,
+            encode=encode,
+            prompt_ids=prompt_ids,
             template_opens_thinking=chat.opens_itself,
             thinking_end=_thinking_end(chat),
-            turn_end=StopCondition(stop_tokens=chat.turn_ends),
-            answer_end=StopCondition(stop_tokens=chat.turn_ends, in_box=format.unmarked),
-            wait=chat.encode(format.wait(chat.escape(wait))),
-            close=chat.encode(format.close),
-            halt=chat.encode(format.halt),
-            halt_on_new_line=chat.encode("\n" + format.halt),
+            turn_end=StopCondition(stop_tokens=chat.turn_ends, detokenize=chat.decode),
+            answer_end=StopCondition(stop_tokens=chat.turn_ends, detokenize=chat.decode, in_box=format.unmarked),
+            close=tuple(chat.encode(format.close)),
+            halt=tuple(chat.encode(format.halt)),
+            halt_on_new_line=tuple(chat.encode("\n" + format.halt)),
             context=context,
             max_answer=max_answer,
+            max_thinking=max_thinking,
         )
 
-    def room_to_reply(self, prompt: Sequence[int]) -> int:
+    def room_to_reply(self, prompt_length: int) -> int:
         """The tokens that the context leaves for a plain generation."""
-        return self.context - len(prompt)
+        return self.context - prompt_length
 
-    def room_to_think(self, prompt: Sequence[int]) -> int:
+    def room_to_think(self, prompt_length: int) -> int:
         """The tokens that the context leaves for forced thinking, once the answer has its share."""
         delimiter = max(len(self.close), len(self.halt), len(self.halt_on_new_line))
-        return self.room_to_reply(prompt) - delimiter - self.max_answer
+        return self.room_to_reply(prompt_length) - delimiter - self.max_answer
 
 
 def _thinking_end(chat: "Chat") -> StopCondition:
@@ -78,7 +98,10 @@ def _thinking_end(chat: "Chat") -> StopCondition:
         if text not in chat.controls:
             first_tokens |= _first_tokens(text, chat)
     return StopCondition(
-        stop_tokens=frozenset(stop_tokens), markers=tuple(markers), marker_first_tokens=frozenset(first_tokens)
+        stop_tokens=frozenset(stop_tokens),
+        detokenize=chat.decode,
+        markers=tuple(markers),
+        marker_first_tokens=frozenset(first_tokens),
     )
 
 

@@ -63,14 +63,19 @@ class Grader:
         result = self._compare(gold.strip(), answer, tolerance=tolerance, exact=type == "integer")
         return Graded(answer, _VERDICTS[result])
 
+    def read(self, response: str, type: AnswerType = "math", choices: Sequence[str] = ()) -> str | None:
+        """The answer that a response states, if it states one."""
+        answer = extract(response, type)
+        if answer is None and type == "choice":
+            return self._letter_of_text(extract(response), choices)
+        return answer
+
     def equivalent(self, first: str, second: str) -> bool:
         """Whether two extracted answers are one vote. No rounding is allowed, since it is not transitive."""
         return first == second or self._compare(first, second, tolerance=None, exact=True) is Equality.EQUAL
 
     def _grade_choice(self, gold: str, response: str, choices: Sequence[str]) -> Graded:
-        letter = extract(response, "choice")
-        if letter is None:
-            letter = self._letter_of_text(extract(response), choices)
+        letter = self.read(response, "choice", choices)
         gold_letter = extract(gold, "choice")
         if gold_letter is None:
             return Graded(letter, "undecided")

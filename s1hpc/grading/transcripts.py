@@ -10,14 +10,13 @@ from typing import Any
 
 from s1hpc.data.rows import Problem
 from s1hpc.grading.checkpoint import Checkpoint
-from s1hpc.grading.cues import with_cue
 from s1hpc.grading.custom import load_grader
 from s1hpc.grading.extract import answer_section, extract
 from s1hpc.grading.grader import Graded, Grader
 from s1hpc.grading.votes import number_votes
 from s1hpc.settings.sources import Source
 from s1hpc.store.files import parse_stored
-from s1hpc.store.transcripts import Grade, Transcript, Verdict, read_transcripts
+from s1hpc.store.transcripts import Grade, Reply, Transcript, Verdict, read_transcripts
 
 _CALCULATION = re.compile(r"[\d)}](?:[-+*]|\\times|\\cdot|\\div)[\d(]")
 
@@ -28,12 +27,20 @@ def cued_transcripts(result: Path, prompts: Path) -> Iterator[Transcript]:
     """The transcripts to grade: each answer that continues a cue has that cue in front."""
     format_file = prompts / "format.json"
     format = parse_stored(format_file.read_bytes(), format_file)
-    if not format["close"]:  # Its answers are stored with their cue.
-        yield from read_transcripts(result)
-        return
     for transcript in read_transcripts(result):
-        replies = [with_cue(reply, format["cue"], unmarked=False) for reply in transcript.replies]
+        replies = [
+            replace(reply, answer_text=_cue_of(reply, format) + reply.answer_text) for reply in transcript.replies
+        ]
         yield replace(transcript, replies=replies)
+
+
+def _cue_of(reply: Reply, format: dict[str, str]) -> str:
+    """Format 1 did not store it. There the cue followed each cut, and was in the text of a format without markers."""
+    if reply.cue is not None:
+        return reply.cue
+    if format["close"] and reply.ended_by == "cap" and reply.setting != "plain":
+        return format["cue"]
+    return ""
 
 
 def grade_transcripts(

@@ -1,5 +1,6 @@
 """A model's tokenizer, chat template and thinking format: all that turns text into ids and back. No weights."""
 
+import copy
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -84,6 +85,12 @@ class Chat:
         if reason:
             raise UserError(f"format {format} does not fit {folder}: {reason}; set format to auto, or to its own")
         return chat
+
+    def with_prompt(self, prompt: str) -> Self:
+        """The same model under another prompt template."""
+        other = copy.copy(self)
+        other.prompt = prompt
+        return other
 
     def save(self, folder: Path) -> None:
         """The record, and the tokenizer's files as they are: older transformers cannot read what a newer one saves."""

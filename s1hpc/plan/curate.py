@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from s1hpc.claude.prices import estimate_cost
 from s1hpc.plan.planner import NO_ESTIMATE, SMALL, Estimate, Inputs, Planner, grader_files, grader_functions
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import key_arguments
@@ -184,6 +185,6 @@ class _Curation:
         judged_share = graded_share * UNDECIDED if self.settings.judge == "claude" else 0
         if not rows or not (judged_share or classified_share):
             return NO_ESTIMATE
-        judging = claude.dollars(round(rows * judged_share), JUDGE_TOKENS, REPLY_TOKENS)
-        classifying = claude.dollars(round(rows * classified_share), DOMAIN_TOKENS, REPLY_TOKENS)
+        judging = estimate_cost(claude, round(rows * judged_share), JUDGE_TOKENS, REPLY_TOKENS)
+        classifying = estimate_cost(claude, round(rows * classified_share), DOMAIN_TOKENS, REPLY_TOKENS)
         return Estimate(figures={"dollars": judging + classifying})

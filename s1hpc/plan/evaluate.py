@@ -122,7 +122,8 @@ def _most_problems(settings: Eval) -> int:
 def _tokens_per_problem(settings: Eval, model: EvalModel) -> int:
     """For each sample: a trunk, a plain generation, and an answer for each setting."""
     trunk = plain = 0
-    for budget in map(settings.budget, model.settings):
+    of_methods = {setting.name for setting in settings.method_settings()}
+    for budget in (settings.budget(name) for name in model.settings if name not in of_methods):
         wanted = max(THINKING_TOKENS + budget.waits * TOKENS_PER_WAIT, budget.minimum)
         allowed = budget.cap
         if allowed is None:

@@ -114,6 +114,7 @@ def _few_problems(job: Job, stage: str, device: str, forced: bool) -> Eval:
         "caps": [],
         "waits": [],
         "minimums": [],
+        "methods": [],
         "max_thinking": THINKING_TOKENS[device],
         "max_answer": ANSWER_TOKENS,
     }

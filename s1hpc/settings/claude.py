@@ -7,8 +7,6 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from s1hpc.settings.base import Operational, Settings
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
-LIST_PRICES = {DEFAULT_MODEL: (2.0, 10.0)}
-BATCH_SHARE = 0.5
 
 
 class Claude(Settings):
@@ -43,12 +41,3 @@ class Claude(Settings):
 
     def uses_batches(self, calls: int) -> bool:
         return self.batch_from is not None and calls >= self.batch_from
-
-    def price(self, input_tokens: float, output_tokens: float, batched: bool) -> float:
-        """The dollars that these tokens cost."""
-        input_price, output_price = self.prices or LIST_PRICES[self.model]
-        return (input_tokens * input_price + output_tokens * output_price) / 1e6 * (BATCH_SHARE if batched else 1)
-
-    def dollars(self, calls: int, input_tokens: float, output_tokens: float) -> float:
-        """The cost of `calls` requests, each of this many tokens."""
-        return calls * self.price(input_tokens, output_tokens, self.uses_batches(calls))

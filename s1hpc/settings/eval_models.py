@@ -22,7 +22,7 @@ class EvalModel:
 
 def eval_models(job: Job, settings: Eval) -> dict[str, EvalModel]:
     """By label. A label is safe as part of a file's or a Slurm job's name."""
-    budgets = tuple(budget.name for budget in settings.budgets())
+    budgets = tuple(settings.setting_names())
     base = EvalModel(model=job.model, format=job.format, settings=budgets)
     names = settings.models
     if not names:

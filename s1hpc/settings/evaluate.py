@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from s1hpc.settings.base import HoldsQuestion, OneOrMany, Operational, Resources, Settings
+from s1hpc.settings.methods import MethodEntry, MethodSetting
 from s1hpc.settings.sources import Columns, Source
 
 DEFAULT_CONTEXT = 32768
@@ -42,10 +43,21 @@ class Budget:
     waits: int = 0
     minimum: int = 0
     """An end of thinking is refused `waits` times, and as long as there are fewer tokens than this."""
+    curve: str = "caps"
+    """The list of the job that it comes from."""
 
     @property
     def forced(self) -> bool:
         return self.name != "plain"
+
+    def method_setting(self, wait: str | list[str] = "Wait") -> MethodSetting:
+        """The built-in method for which this budget is a shorthand."""
+        if not self.forced:
+            return MethodSetting(name=self.name, curve="plain", use="plain", parameters={})
+        parameters: dict[str, Any] = {"cap": self.cap, "waits": self.waits, "minimum": self.minimum}
+        if self.waits or self.minimum:
+            parameters["wait"] = wait
+        return MethodSetting(name=self.name, curve=self.curve, use="budget-forcing", parameters=parameters)
 
 
 class Eval(Settings):
@@ -65,8 +77,14 @@ class Eval(Settings):
     minimums: Annotated[list[PositiveInt | tuple[PositiveInt, PositiveInt]], OneOrMany] = []
     """Refuse the end of thinking below so many tokens: `1000` is setting `min1000`, and the pair `[1000, 2000]`
     is `min1000-cap2000`."""
-    wait_string: str = "Wait"
-    """What replaces a refused end of thinking. If it is empty, the end is only suppressed."""
+    wait_string: str | Annotated[list[str], Field(min_length=1)] = "Wait"
+    """What replaces a refused end of thinking; several are used in turn. If it is empty, the end is only suppressed."""
+    methods: Annotated[list[MethodEntry], OneOrMany] = []
+    """Test-time methods, built in or your own. Each entry is a curve of the report."""
+    max_method_tokens: Annotated[PositiveInt | Literal["auto"], Operational] = "auto"
+    """A method that spends more on one sample of a problem stops the step. `auto` is 1,024 whole traces."""
+    method_timeout: Annotated[PositiveFloat, Operational] = 60
+    """A method that keeps everything waiting for so many seconds stops the step."""
     plain: bool = False
     """Setting `plain`: ordinary generation, with no delimiter forced."""
     max_thinking: PositiveInt | Literal["auto"] = "auto"
@@ -113,6 +131,11 @@ class Eval(Settings):
         for budget in self.budgets():
             if budget.cap is not None and budget.minimum > budget.cap:
                 raise ValueError(f"minimum {budget.minimum} is above its limit of {budget.cap} tokens; lower it")
+        taken = {budget.name for budget in self.budgets()} | {budget.curve for budget in self.budgets()}
+        for entry in self.methods:
+            if entry.curve in taken:
+                raise ValueError(f"two curves are called {entry.curve}; give one of eval.methods another `name`")
+            taken.add(entry.curve)
         if self.context and self.max_answer >= self.context:
             raise ValueError(f"max_answer {self.max_answer} fills the context of {self.context} tokens; lower it")
         return self
@@ -120,10 +143,25 @@ class Eval(Settings):
     def sources(self) -> list[Source]:
         return [source.with_columns(self.columns) for source in self.benchmarks]
 
+    def setting(self, name: str) -> MethodSetting:
+        """Any setting by its name, as a method with its arguments."""
+        for setting in self.method_settings():
+            if setting.name == name:
+                return setting
+        return self.budget(name).method_setting(self.wait_string)
+
+    def setting_names(self) -> list[str]:
+        """In the order of the tables."""
+        return [budget.name for budget in self.budgets()] + [setting.name for setting in self.method_settings()]
+
+    def method_settings(self) -> list[MethodSetting]:
+        """Those of `methods`."""
+        return [setting for entry in self.methods for setting in entry.settings()]
+
     def budget(self, name: str) -> Budget:
         """A setting by its name. `plain` is always known, since the baseline uses it."""
         if name == "plain":
-            return Budget("plain", cap=self._default_cap)
+            return Budget("plain", cap=self.default_cap, curve="plain")
         by_name = {budget.name: budget for budget in self.budgets()}
         return by_name[name]
 
@@ -135,10 +173,10 @@ class Eval(Settings):
         for cap in sorted(set(self.caps)):
             budgets.append(Budget(f"cap{cap}", cap=cap))
         for waits in sorted(set(self.waits)):
-            budgets.append(Budget(f"wait{waits}", cap=self._default_cap, waits=waits))
+            budgets.append(Budget(f"wait{waits}", cap=self.default_cap, waits=waits, curve="waits"))
         budgets += self._minimum_budgets()
-        if not budgets:
-            budgets.append(Budget("wait0", cap=self._default_cap))
+        if not budgets and not self.methods:
+            budgets.append(Budget("wait0", cap=self.default_cap, curve="waits"))
         return budgets
 
     def _minimum_budgets(self) -> list[Budget]:
@@ -147,13 +185,13 @@ class Eval(Settings):
         pairs = {entry for entry in self.minimums if isinstance(entry, tuple)}
         budgets = []
         for minimum in lone_minimums:
-            budgets.append(Budget(f"min{minimum}", cap=self._default_cap, minimum=minimum))
+            budgets.append(Budget(f"min{minimum}", cap=self.default_cap, minimum=minimum, curve="minimums"))
         for minimum, cap in sorted(pairs):
-            budgets.append(Budget(f"min{minimum}-cap{cap}", cap=cap, minimum=minimum))
+            budgets.append(Budget(f"min{minimum}-cap{cap}", cap=cap, minimum=minimum, curve="minimums"))
         return sorted(budgets, key=lambda budget: budget.minimum)
 
     @property
-    def _default_cap(self) -> int | None:
+    def default_cap(self) -> int | None:
         if self.max_thinking == "auto":
             return None
         return self.max_thinking

@@ -1,14 +1,36 @@
 """What evaluation stores and the report reads: transcripts and their grades."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from s1hpc.store.files import Journal, read_whole_lines
 
 Ending = Literal["model", "cap"]
 Verdict = Literal["correct", "wrong", "undecided"]
+
+
+BASELINE_PREFIX = "baseline vote of "
+
+
+def baseline_setting(size: int) -> str:
+    """The name of a plain vote that is no setting of the job, and is stored only to compare methods with."""
+    return f"{BASELINE_PREFIX}{size}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SeenTrace:
+    """A trace as a method last saw it."""
+
+    sample: int
+    branches: list[int]
+    thinking_tokens: int
+    ended_by: Ending | None
+    answered: bool
+    vote: str | None
+    """The key of its last answer or probe."""
+    chosen: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +47,13 @@ class Reply:
     answer_text: str
     answer_tokens: int
     answer_ended_by: Ending
+    cue: str | None = None
+    """The text that the answer continues, which grading reads in front of it. Format 1 left that to the reader."""
+    spent_tokens: int | None = None
+    longest_chain: int | None = None
+    """Format 1 knew neither."""
+    seen: Sequence[SeenTrace] = ()
+    """For an entry of `eval.methods`, the traces that it looked at."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +98,12 @@ def read_transcripts(result: Path) -> Iterator[Transcript]:
     for record in transcript_journal(result):
         if (key := (record["benchmark"], record["problem"], record["sample"])) not in seen:
             seen.add(key)
-            yield Transcript(**{**record, "replies": [Reply(**reply) for reply in record["replies"]]})
+            yield Transcript(**{**record, "replies": [_read_reply(reply) for reply in record["replies"]]})
+
+
+def _read_reply(record: dict[str, Any]) -> Reply:
+    seen = [SeenTrace(**trace) for trace in record.pop("seen", ())]
+    return Reply(**record, seen=seen or ())
 
 
 def stored_grades(result: Path) -> Iterator[Grade]:

@@ -11,10 +11,11 @@ import separate_loop
 from s1hpc.engines.base import Sampling
 from s1hpc.errors import Interrupted
 from s1hpc.evaluate.ask import pieces
-from s1hpc.generate import decoder
+from s1hpc.evaluate.loading import bind
+from s1hpc.generate import scheduling
 from s1hpc.generate.cache import GenerationCache
-from s1hpc.generate.driver import EngineDriver, next_grid_point
-from s1hpc.generate.forcing import BudgetForcing
+from s1hpc.generate.driver import EngineDriver
+from s1hpc.generate.requests import next_grid_point
 from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Budget
@@ -50,8 +51,8 @@ def rambler(chats):
 @given(formats, questions, budgets, wait_strings)
 def test_sharing_a_trunk_equals_the_separate_loop(chats, rambler, format, questions, budgets, wait):
     chat = chats[format]
-    token_format = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
-    outcomes = sweep(ScriptedEngine(rambler, context=130), chat, token_format, questions, budgets)
+    token_format = TokenFormat.of(chat, max_answer=6, context=130)
+    outcomes = sweep(ScriptedEngine(rambler, context=130), chat, token_format, questions, budgets, wait=wait)
     for question in questions:
         halt = chat.tokenizer.encode("\n" + DELIMITERS[format].halt)
         room = 130 - len(chat.thinking_ids(question)) - len(halt) - 6
@@ -66,12 +67,16 @@ def test_sharing_a_trunk_equals_the_separate_loop(chats, rambler, format, questi
 @given(formats, questions, budgets, wait_strings, samplings)
 def test_a_result_depends_on_nothing_else_that_is_decoded(chats, rambler, format, questions, budgets, wait, sampling):
     chat, budgets = chats[format], [*budgets, Budget("plain", 20)]
-    token_format = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
-    together = sweep(ScriptedEngine(rambler, context=130), chat, token_format, questions, budgets, sampling, samples=2)
+    token_format = TokenFormat.of(chat, max_answer=6, context=130)
+    together = sweep(
+        ScriptedEngine(rambler, context=130), chat, token_format, questions, budgets, sampling, samples=2, wait=wait
+    )
     alone = {}
     for order, each in enumerate(budgets, 1):
         for shard in (questions[:1], questions[1:]):
-            alone |= sweep(ScriptedEngine(rambler, order), chat, token_format, shard, [each], sampling, samples=2)
+            alone |= sweep(
+                ScriptedEngine(rambler, order), chat, token_format, shard, [each], sampling, samples=2, wait=wait
+            )
     assert together == alone
     assert len(together) == 2 * len(questions) * len(budgets)
     for each in budgets:
@@ -110,12 +115,12 @@ def test_interruptions_and_added_settings_change_nothing(chats, rambler, format,
 @given(formats, budget, wait_strings, samplings, st.integers(0, 999))
 def test_streamed_pieces_are_the_sweeps_text(chats, rambler, format, budget, wait, sampling, number):
     chat, question = chats[format], f"Why {number}?"
-    token_format = TokenFormat.of(chat, max_answer=6, context=130, wait=wait)
+    token_format = TokenFormat.of(chat, max_answer=6, context=130)
     [(thinking, ended_by, answer, _)] = sweep(
-        ScriptedEngine(rambler), chat, token_format, [question], [budget], sampling
+        ScriptedEngine(rambler), chat, token_format, [question], [budget], sampling, wait=wait
     ).values()
     driver = EngineDriver(lambda: ScriptedEngine(rambler, 1), sampling, 0, None)
-    shown = list(pieces(driver, question, BudgetForcing(chat.thinking_ids(question), [budget], token_format)))
+    shown = list(pieces(driver, token_format, question, bind(budget.method_setting(wait))))
     *before, closing = [piece.text for piece in shown if piece.kind != "answer"]
     assert "".join(before) == chat.decode(thinking)
     if ended_by == "model" and format != "cot":
@@ -159,12 +164,12 @@ def test_a_larger_cap_decodes_only_what_is_new(chats, tmp_path):
 def test_requests_are_stored_under_the_keys_of_the_first_release(chats, tmp_path, format, released):
     chat, problem = chats[format], digest("?")
     sweep(endless(chat), chat, TokenFormat.of(chat, 2), ["?"], [Budget("a", 20), Budget("plain", 20)], store=tmp_path)
-    keys = GenerationCache(tmp_path).read({problem})[problem, 0]
+    keys = GenerationCache(tmp_path).read({problem})[problem].sample(0).generations
     assert digest(sorted(keys)) == released
 
 
 def test_equal_forks_are_answered_once_and_earlier_problems_go_first(chats, monkeypatch):
-    monkeypatch.setattr(decoder, "MAX_SAMPLES_IN_PROGRESS", 2)
+    monkeypatch.setattr(scheduling, "MOST_PROBLEMS", 2)
     chat = chats["s1"]
     script = Reciter(chat.tokenizer, lambda text: " hm<|im_start|>" if text.endswith("think") else " 4<|im_end|>")
     engine = ScriptedEngine(script)

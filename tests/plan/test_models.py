@@ -47,8 +47,10 @@ def publish(hub, config, name="me/model"):
 
 
 def with_vllm(monkeypatch, installed):
-    for module in (support, model_checks):
-        monkeypatch.setattr(module, "find_spec", lambda name: object() if installed else None)
+    monkeypatch.setattr(
+        "s1hpc.engines.registry.find_spec", lambda name: object() if installed or name != "vllm" else None
+    )
+    monkeypatch.setattr(support, "find_spec", lambda name: object() if installed else None, raising=False)
 
 
 def gpus(model, settings=None):

@@ -1,0 +1,386 @@
+"""What a method works with: a problem, its traces and their answers. All are views of one shared tree."""
+
+from __future__ import annotations
+
+import operator
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from s1hpc.generate.cache import TokenScores
+from s1hpc.generate.calls import CallQueue, Work, tokens_of
+from s1hpc.generate.driver import Need, load_scores
+from s1hpc.generate.markers import find_marker, most_tokens
+from s1hpc.generate.plain import PlainGeneration, ReplyParts
+from s1hpc.generate.streams import TokenStream
+from s1hpc.generate.tree import Continuation, TraceTree
+from s1hpc.store.transcripts import Ending
+
+
+@dataclass(kw_only=True, eq=False)
+class MethodRun:
+    """One method at work on one sample of a problem."""
+
+    tree: TraceTree
+    calls: CallQueue
+    repetition: int
+    repetitions: int
+    greedy: bool
+    key_of: Callable[[str], str | None]
+    """From a response to its vote."""
+    seen: dict[object, Trace | Answer] = field(default_factory=dict)
+    """The last that the method saw of each trace."""
+    on_decode: Callable[[TokenStream, int], None] | None = None
+    """Hears of each stream that a call is about to read, and how far."""
+
+    def announce(self, stream: TokenStream, limit: int) -> None:
+        if self.on_decode:
+            self.on_decode(stream, limit)
+
+    def sample_number(self, index: int) -> int:
+        """Each repetition starts from another sample, so that votes are averaged over rotations."""
+        index = _whole_number(index, "a trace's number")
+        if self.greedy:  # All samples are alike.
+            return 0
+        if index < self.repetitions:
+            return (self.repetition + index) % self.repetitions
+        return index
+
+
+class Problem:
+    """One question. A method never sees the gold answer."""
+
+    def __init__(self, run: MethodRun, seed: str) -> None:
+        self._run = run
+        self._seed = seed
+        self.question = run.tree.question
+
+    @cached_property
+    def random(self) -> random.Random:
+        """Seeded by the job, the problem and the sample."""
+        return random.Random(self._seed)
+
+    def start(self, i: int = 0, prompt: str | None = None) -> Trace:
+        """The empty trace number `i`, optionally under another prompt template. Nothing is decoded."""
+        trunk = self._run.tree.trunk(self._run.sample_number(i), prompt)
+        return Trace(_run=self._run, _stream=trunk, _start=trunk.start, _end=trunk.start)
+
+    async def reply(self, i: int = 0, prompt: str | None = None) -> Answer:
+        """Ordinary generation number `i`, with nothing forced."""
+        run = self._run
+        plain = run.tree.plain(run.sample_number(i), prompt)
+        parts = await run.calls.paid_call(plain.stream, _reply(plain), lambda p: len(p.thinking) + len(p.answer))
+        start = plain.stream.start
+        trace = Trace(
+            _run=run,
+            _stream=plain.stream,
+            _start=start + parts.thinking.start,
+            _end=start + parts.thinking.stop,
+            ended_by=parts.ended_by,
+        )
+        answer = Answer(trace=trace, ended_by=parts.answer_ended_by, _stream=plain.stream, _tokens=parts.answer)
+        run.seen[trace._name] = answer
+        return answer
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Trace:
+    """Thinking, as far as a method has asked for it. It never changes, so every name for one is a fork."""
+
+    ended_by: Ending | None = None
+    """`model`; `cap` once the context's room or `max_thinking` is used up; `None` while it can go on."""
+    _run: MethodRun
+    _stream: TokenStream
+    _start: int
+    _end: int
+    """The thinking lies between these positions of the stream."""
+    _branches: tuple[int, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Trace(length={self.length}, ended_by={self.ended_by!r})"
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_by is not None
+
+    @property
+    def length(self) -> int:
+        """In tokens, inserted ones included."""
+        return self._end - self._start
+
+    @property
+    def remaining(self) -> int:
+        """The tokens that are left until `max_thinking`."""
+        return max(self._usual_limit - self._end, 0)
+
+    @property
+    def text(self) -> str:
+        return self._run.tree.token_format.detokenize(self._stream.ids(self._start, self._end))
+
+    async def think(self, tokens: int | None = None, until: str | Sequence[str] = ()) -> Trace:
+        """A longer trace: `tokens` more, or without them up to `max_thinking` in all.
+
+        It stops sooner at the model's own end, or just before one of the texts `until`. A match at the very start is
+        passed over.
+        """
+        texts = _texts(until)
+        limit = self._usual_limit
+        if tokens is not None:
+            limit = min(self._end + _whole_number(tokens, "tokens"), self._context_limit)
+        if self.ended_by == "model":
+            return await self._run.calls.call(_at_once(self))
+        if limit <= self._end:
+            self._run.announce(self._stream, max(limit, self._stream.inherited) - self._stream.start)
+            return await self._run.calls.call(_at_once(self._stopped_at(limit)))
+
+        stream = self._stream_to_think_in(limit, texts)
+        self._run.announce(stream, limit - stream.start)
+        work = self._think(stream, limit - stream.start, texts)
+        # An answer is cheapest while the engine still holds its thinking, and a whole trace nearly always gets one.
+        if_held_up = Trace._prefetch_answer if tokens is None else None
+        trace = await self._run.calls.paid_call(stream, work, lambda trace: trace._end - stream.start, if_held_up)
+        self._run.seen[trace._name] = trace
+        return trace
+
+    def __add__(self, text: str) -> Trace:
+        """The trace with text inserted, in place of its end if it had ended. The model must then write a token."""
+        if not isinstance(text, str):
+            return NotImplemented
+        token_format = self._run.tree.token_format
+        if self.ended_by == "model":
+            text = token_format.format.wait(text)
+        stream = self._run.tree.continuation(
+            Continuation(
+                parent=self._stream.holder(self._end),
+                inherited=self._end,
+                inserted=token_format.encode(text),
+                stop=token_format.thinking_end,
+                must_continue=True,
+            )
+        )
+        return self._moved(stream, min(stream.start, max(self._context_limit, self._end)))
+
+    def cut(self, n: int) -> Trace:
+        """Its first `n` tokens."""
+        if _whole_number(n, "the length of a cut") >= self.length:
+            return self
+        end = self._start + n
+        return self._moved(self._stream.holder(end), end)
+
+    def branch(self, i: int) -> Trace:
+        """The same text, to be continued with a seed of its own, and decoded only as far as asked."""
+        i = _whole_number(i, "a branch's number")
+        if self._run.greedy:
+            return self
+        return replace(self, _branches=(*self._branches, i))
+
+    async def confidence(self) -> list[float]:
+        """For each token: minus the mean log-probability of the 20 likeliest tokens at its place."""
+        scores = await self._run.calls.call(_scores(self._stream, self._start, self._end))
+        return scores.confidence.tolist()
+
+    async def answer(self) -> Answer:
+        """Close the thinking, with the forced halt unless the model ended it, and answer."""
+        token_format = self._run.tree.token_format
+        is_halted = self.ended_by != "model" or token_format.format.unmarked
+        answer = await self._write(self._answer_stream(), token_format.max_answer)
+        if token_format.format.unmarked:  # Without its cue, such an answer is half a box.
+            answer = replace(answer, _opening=token_format.format.cue)
+        elif is_halted:
+            answer = replace(answer, _cue=token_format.format.cue)
+        self._run.seen[self._name] = answer
+        return answer
+
+    async def probe(self, cue: str, tokens: int = 20) -> Answer:
+        """An answer written straight after `cue`, inside the thinking."""
+        token_format = self._run.tree.token_format
+        inserted = token_format.encode(cue)
+        room = token_format.context - self._end - len(inserted)
+        if room < 1:
+            raise ValueError(f"a cue of {len(inserted)} tokens does not fit the context; raise max_answer")
+        limit = min(_whole_number(tokens, "tokens"), room)
+        stream = self._run.tree.continuation(
+            Continuation(
+                parent=self._stream.holder(self._end),
+                inherited=self._end,
+                inserted=inserted,
+                stop=token_format.thinking_end,
+                is_answer=True,
+                branches=self._branches,
+                limit=limit,
+            )
+        )
+        answer = replace(await self._write(stream, limit), _cue=cue)
+        self._run.seen[self._name] = answer
+        return answer
+
+    @property
+    def _name(self) -> object:
+        """The same for a trace at all of its lengths."""
+        return self._stream.sample, self._branches
+
+    @property
+    def _context_limit(self) -> int:
+        """The last position that leaves room for an answer."""
+        return self._start + self._run.tree.token_format.room_to_think(self._start)
+
+    @property
+    def _usual_limit(self) -> int:
+        max_thinking = self._run.tree.token_format.max_thinking
+        if max_thinking is None:
+            return self._context_limit
+        return min(self._start + max_thinking, self._context_limit)
+
+    def _moved(self, stream: TokenStream, end: int, by_model: bool = False) -> Trace:
+        ended_by: Ending | None = None
+        if by_model:
+            ended_by = "model"
+        elif end >= self._usual_limit:
+            ended_by = "cap"
+        return Trace(
+            ended_by=ended_by, _run=self._run, _stream=stream, _start=self._start, _end=end, _branches=self._branches
+        )
+
+    def _stopped_at(self, limit: int) -> Trace:
+        """The limit is reached already. If that happened within the last insertion, it cuts there."""
+        if self._stream.inherited <= limit < self._end <= self._stream.start:
+            return self.cut(limit - self._start)
+        return self
+
+    def _stream_to_think_in(self, limit: int, until: tuple[str, ...]) -> TokenStream:
+        stream, thinking_end = self._stream, self._run.tree.token_format.thinking_end
+        if not self._branches and self._end >= stream.start and stream.stop is thinking_end:
+            return stream
+        continuation = Continuation(
+            parent=stream.holder(self._end),
+            inherited=self._end,
+            stop=thinking_end,
+            must_continue=stream.must_continue and self._end == stream.start,
+        )
+        if self._branches:
+            continuation = replace(continuation, branches=self._branches, pause_at=until, limit=limit)
+        return self._run.tree.continuation(continuation)
+
+    def _think(self, stream: TokenStream, limit: int, until: tuple[str, ...]) -> Work[Trace]:
+        detokenize = self._run.tree.token_format.detokenize
+        search_from = self._end - stream.start + 1
+        while True:
+            readable = min(stream.settled, limit)
+            match = find_marker(until, stream.tokens, detokenize, search_from, readable) if until else None
+            if match is not None and stream.ended_by(match.stop) != "model":
+                return self._moved(stream, stream.start + match.start)
+            if stream.is_complete(limit):
+                by_model = stream.ended_by(limit) == "model"
+                return self._moved(stream, stream.start + stream.length(limit), by_model)
+            search_from = max(search_from, readable - most_tokens(until))
+            yield Need(stream=stream, length=limit)
+
+    def _answer_stream(self) -> TokenStream:
+        token_format = self._run.tree.token_format
+        if self.ended_by == "model" and not token_format.format.unmarked:
+            delimiter = token_format.close
+        elif token_format.detokenize(self._stream.ids(self._end - 1, self._end)).endswith("\n"):
+            delimiter = token_format.halt
+        else:
+            delimiter = token_format.halt_on_new_line
+        return self._run.tree.continuation(
+            Continuation(
+                parent=self._stream.holder(self._end),
+                inherited=self._end,
+                inserted=delimiter,
+                stop=token_format.answer_end,
+                is_answer=True,
+                branches=self._branches,
+            )
+        )
+
+    def _prefetch_answer(self) -> None:
+        if self.ended:
+            self._run.calls.prefetch(tokens_of(self._answer_stream(), self._run.tree.token_format.max_answer))
+
+    async def _write(self, stream: TokenStream, limit: int) -> Answer:
+        if stream.start >= stream.sample.context:  # Only a plain reply's thinking can leave so little room.
+            raise ValueError("the context has no room for an answer after this trace; cut it first")
+        limit = min(limit, stream.sample.context - stream.start)
+        self._run.announce(stream, limit)
+        await self._run.calls.paid_call(stream, tokens_of(stream, limit), lambda _: stream.length(limit))
+        return Answer(trace=self, ended_by=stream.ended_by(limit), _stream=stream, _tokens=range(stream.length(limit)))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Answer:
+    """What the model wrote after a trace."""
+
+    trace: Trace
+    ended_by: Ending
+    """`model`, or `cap` if the answer's own limit cut it."""
+    _stream: TokenStream
+    _tokens: range
+    """Which of the stream's tokens it is."""
+    _opening: str = ""
+    """Text that s1hpc wrote, and that is shown as part of the answer."""
+    _cue: str = ""
+    """Text that the answer continues. It is not shown, but is read with it."""
+
+    def __repr__(self) -> str:
+        return f"Answer({self.text!r:.60})"
+
+    @property
+    def _is_plain(self) -> bool:
+        return not self._stream.is_answer
+
+    @cached_property
+    def text(self) -> str:
+        tokens = self._stream.tokens[self._tokens.start : self._tokens.stop]
+        return self._opening + self.trace._run.tree.token_format.detokenize(tokens)
+
+    @cached_property
+    def key(self) -> str | None:
+        """Equal for equivalent answers; `None` where the text states none."""
+        return self.trace._run.key_of(self._cue + self.text)
+
+    async def logprobs(self) -> list[float]:
+        """The log-probability of each token that the model wrote."""
+        start = self._stream.start
+        work = _scores(self._stream, start + self._tokens.start, start + self._tokens.stop)
+        scores = await self.trace._run.calls.call(work)
+        return scores.logprobs.tolist()
+
+
+def _at_once(trace: Trace) -> Work[Trace]:
+    yield from ()
+    return trace
+
+
+def _reply(plain: PlainGeneration) -> Work[ReplyParts]:
+    while True:
+        limit = plain.layout().limit
+        if plain.stream.is_complete(limit):
+            return plain.parts()
+        yield Need(stream=plain.stream, length=limit)
+
+
+def _scores(last: TokenStream, start: int, end: int) -> Work[TokenScores]:
+    """Those of the ids between two positions."""
+    scores = TokenScores.empty()
+    for stream, first, stop in reversed(list(last.lineage(start, end))):
+        for span in [span for span in stream.spans if span.start < stop and span.end > first]:
+            while not load_scores(span):
+                yield Need(stream=stream, scores=True)
+            assert span.scores
+            scores.extend(span.scores.between(max(first - span.start, 0), stop - span.start))
+    return scores
+
+
+def _whole_number(value: int, what: str) -> int:
+    if not hasattr(value, "__index__") or value < 0:
+        raise ValueError(f"{what} must be a whole number of at least 0, not {value!r}")
+    return operator.index(value)
+
+
+def _texts(until: str | Sequence[str]) -> tuple[str, ...]:
+    texts = (until,) if isinstance(until, str) else tuple(until)
+    if not all(isinstance(text, str) and text for text in texts):
+        raise ValueError(f"until must hold texts that are not empty, not {until!r}")
+    return texts
