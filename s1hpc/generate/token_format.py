@@ -23,6 +23,8 @@ class TokenFormat:
     detokenize: Detokenize
     encode: Callable[[str], tuple[int, ...]]
     """A method's text, of which nothing becomes a control token."""
+    prompt: str
+    """The job's template around `{question}`."""
     prompt_ids: Callable[[str, str | None, bool], list[int]]
     """From a question, a prompt template or `None` for the job's, and whether the thinking is opened."""
     template_opens_thinking: bool
@@ -61,6 +63,7 @@ class TokenFormat:
             format=format,
             detokenize=chat.decode,
             encode=encode,
+            prompt=chat.prompt,
             prompt_ids=prompt_ids,
             template_opens_thinking=chat.opens_itself,
             thinking_end=_thinking_end(chat),

@@ -55,6 +55,8 @@ class Problem:
         self._run = run
         self._seed = seed
         self.question = run.tree.question
+        self.prompt = run.tree.token_format.prompt
+        """The job's own template, with `{question}` in it."""
 
     @cached_property
     def random(self) -> random.Random:
