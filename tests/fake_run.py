@@ -11,7 +11,7 @@ from s1hpc.store.attempts import Attempt
 from s1hpc.store.files import digest, write_json, write_lines
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Allocation, Role, Step
-from s1hpc.store.transcripts import Grade, Reply, Transcript, transcript_journal
+from s1hpc.store.transcripts import Grade, Reply, Transcript, baseline_setting, transcript_journal
 
 SETTINGS = ["cap0", "cap16", "cap32", "cap64", "cap128", "wait0", "wait1"]
 FUNNEL = {
@@ -40,10 +40,14 @@ def reply(setting, answer, **fields):
     return Reply(setting, answer_text=f"\\boxed{{{answer}}}" if answer else "", answer_tokens=5, **defaults | fields)
 
 
-def scripted(answer, trunk="Let me think.", waits=()):
-    """A model whose reply is `answer(model, problem, sample, setting)`: a bare answer, `None`, or a `Reply`."""
+def scripted(answer, trunk="Let me think.", waits=(), votes=lambda problem: ()):
+    """A model whose reply is `answer(model, problem, sample, setting)`: a bare answer, `None`, or a `Reply`.
+
+    It is also asked for a baseline vote of each size in `votes(problem)`.
+    """
 
     def write(model, problem, sample, settings):
+        settings = [*settings, *map(baseline_setting, votes(problem))]
         given = {setting: answer(model, problem, sample, setting) for setting in settings}
         replies = [one if isinstance(one, Reply) else reply(setting, one) for setting, one in given.items()]
         return Transcript(problem.benchmark, problem.position, sample, trunk, list(waits), 20, replies)
@@ -86,7 +90,8 @@ def fake_run(
     names = dict.fromkeys(problem.benchmark for problem in problems)
     section = {"benchmarks": [{"name": name, "hub": "fake/set"} for name in names], "samples": samples}
     for key, word in (("caps", "cap"), ("waits", "wait"), ("minimums", "min")):
-        section[key] = [int(name[len(word) :]) for shown in models.values() for name in shown if name.startswith(word)]
+        named = [name for shown in models.values() for name in shown if re.fullmatch(rf"{word}\d+", name)]
+        section[key] = [int(name.removeprefix(word)) for name in named]
     section |= {"temperature": float(samples > 1)} | job.pop("eval", {})
     settings = Job.model_validate({"model": "fake/model", "eval": section if models else None, **job})
     steps = [_step("select", "curate"), _step("train", "train", ["select"])] if trained else []

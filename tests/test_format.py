@@ -45,7 +45,7 @@ def test_an_old_run_is_done_and_gives_the_same_results(here, version):
     sh("tar", "-xf", ROOT / f"tests/fixtures/format-{version}.tar.gz")
     assert {step.state for step in api.status("run")[0].steps} == {"done"}
     assert set(api.preview(run="run").todo) == REGRADING, "a step's key has changed"
-    assert list(api.export("run")) == [json.loads(line) for line in Path("export.jsonl").read_text().splitlines()]
+    assert_exports("run", read_rows("export.jsonl"))
     api.report("run", out="again")
     for old, new in zip(table("run/report"), table("again"), strict=True):
         assert old.items() <= new.items()
@@ -106,6 +106,10 @@ def with_keys_of(old, new):
     return {key: new[key] for key in old}
 
 
+def assert_exports(run, old_rows):
+    assert [with_keys_of(old, new) for old, new in zip(old_rows, api.export(run), strict=True)] == old_rows
+
+
 def without_built_in_grade(row):
     regraded = {"extracted"} if row["benchmark"] == "riddles" else {"extracted", "verdict", "correct"}
     return {key: value for key, value in row.items() if key not in regraded}
@@ -120,7 +124,7 @@ def test_reading_an_old_run_gives_what_it_gave_and_writes_nothing(old_runs):
         new_steps = json.loads(s1hpc("status", run, "--json").stdout)["steps"]
         assert [with_keys_of(old, new) for old, new in zip(old_steps, new_steps, strict=True)] == old_steps
         api.preview(run=run)
-    assert list(api.export("finished")) == read_rows("expected/finished-export.jsonl")
+    assert_exports("finished", read_rows("expected/finished-export.jsonl"))
     assert stamps() == before
 
 
@@ -140,7 +144,7 @@ def test_an_old_run_takes_a_new_cap_without_training_or_thinking_again(old_runs)
     assert set(planned[0].todo) == {"eval-base", "eval-trained", "grade"}
     assert stamp("finished/train/model/model.safetensors") == old_weights
     rows = list(api.export("finished"))
-    kept_rows = [row for row in rows if row["setting"] != "cap20"]
+    kept_rows = [with_keys_of(old_rows[0], row) for row in rows if row["setting"] != "cap20"]
     assert list(map(without_built_in_grade, kept_rows)) == list(map(without_built_in_grade, old_rows))
     assert len(rows) == len(old_rows) + 2 * PROBLEMS
 

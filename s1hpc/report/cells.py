@@ -12,6 +12,7 @@ from s1hpc.data.rows import Problem
 from s1hpc.report import statistics
 from s1hpc.report.reading import ModelResults, Snapshot
 from s1hpc.settings.evaluate import Budget
+from s1hpc.settings.methods import MethodSetting
 from s1hpc.store.transcripts import Grade
 
 COLUMNS = (
@@ -34,6 +35,8 @@ COLUMNS = (
     "samples",
     "answers",
     "complete",
+    "method",
+    "spent_tokens",
 )
 NO_WAIT = "wait0"
 """The setting in which the model thinks until it stops: what each number of Waits is compared with."""
@@ -44,6 +47,7 @@ class SettingKind(Enum):
     CAP = auto()
     WAIT = auto()
     MINIMUM = auto()
+    METHOD = auto()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +58,8 @@ class GradedReply:
     grade: Grade
     thinking_tokens: int
     answer_tokens: int
+    spent_tokens: int
+    longest_chain: int | None
     thinking_cut: bool
     answer_cut: bool
 
@@ -80,6 +86,9 @@ class Cell:
     model: str
     benchmark: str
     budget: Budget
+    """A method's has only its name and its curve."""
+    method: MethodSetting | None = None
+    """`None` for caps, Waits, minimums and `plain`."""
     problems: int
     """How many it has when it is complete, each with `samples` answers."""
     samples: int
@@ -95,6 +104,8 @@ class Cell:
 
     @property
     def kind(self) -> SettingKind:
+        if self.method:
+            return SettingKind.METHOD
         if not self.budget.forced:
             return SettingKind.PLAIN
         if self.budget.minimum > 0:
@@ -123,7 +134,10 @@ class Cell:
 
     @cached_property
     def accuracy(self) -> statistics.Measurement:
-        return statistics.accuracy(list(self.scores.values()), len(self.answers))
+        scores = list(self.scores.values())
+        if self.method:  # Its repetitions read the same traces, so they are no further evidence.
+            return statistics.accuracy(scores)
+        return statistics.accuracy(scores, len(self.answers))
 
     @cached_property
     def thinking_tokens(self) -> float:
@@ -134,6 +148,11 @@ class Cell:
     def total_tokens(self) -> float:
         """The mean of thinking and answer together."""
         return fmean([answer.tokens for answer in self.answers])
+
+    @cached_property
+    def spent_tokens(self) -> float:
+        """The mean of all that the model wrote for an answer."""
+        return fmean([answer.spent_tokens for answer in self.answers])
 
     @cached_property
     def row(self) -> dict[str, Any]:
@@ -150,6 +169,7 @@ class Cell:
             samples=self.samples,
             answers=len(self.answers),
             complete=self.complete,
+            method=self.budget.curve,
         )
         if self.answers:
             row.update(
@@ -162,6 +182,7 @@ class Cell:
                 answer_cut=self._percent(lambda answer: answer.answer_cut),
                 unanswered=self._percent(lambda answer: answer.grade.extracted is None),
                 undecided=self._percent(lambda answer: answer.grade.verdict == "undecided"),
+                spent_tokens=self.spent_tokens,
             )
         return row
 
@@ -190,31 +211,38 @@ def read_cells(snapshot: Snapshot) -> tuple[list[Cell], TokenCounts]:
         for transcript, grades in snapshot.graded(model):
             problem = snapshot.problem_of(transcript)
             tokens.decoded += transcript.decoded_tokens
-            for reply in transcript.replies:
+            for reply in model.replies(transcript):
                 answer = GradedReply(
                     problem=problem,
                     grade=grades[reply.setting],
                     thinking_tokens=reply.thinking_tokens,
                     answer_tokens=reply.answer_tokens,
+                    spent_tokens=transcript.spent_tokens(reply),
+                    longest_chain=reply.longest_chain,
                     thinking_cut=reply.ended_by == "cap",
                     answer_cut=reply.answer_ended_by == "cap",
                 )
-                cells[transcript.benchmark, reply.setting].answers.append(answer)
-                tokens.separate += answer.tokens
+                cell = cells[transcript.benchmark, reply.setting]
+                cell.answers.append(answer)
+                tokens.separate += answer.spent_tokens if cell.method else answer.tokens
         all_cells += cells.values()
     return all_cells, tokens
 
 
 def _empty_cells(snapshot: Snapshot, model: ModelResults) -> dict[tuple[str, str], Cell]:
     """A model's cells, by benchmark and setting."""
+    methods = {method.name: method for method in snapshot.eval_settings.method_settings()}
     cells = {}
     for benchmark, problems in snapshot.benchmarks.items():
         for setting in model.settings:
+            method = methods.get(setting)
+            budget = Budget(setting, curve=method.curve) if method else snapshot.eval_settings.budget(setting)
             cells[benchmark, setting] = Cell(
                 run=snapshot.name,
                 model=model.label,
                 benchmark=benchmark,
-                budget=snapshot.eval_settings.budget(setting),
+                budget=budget,
+                method=method,
                 problems=len(problems),
                 samples=snapshot.eval_settings.samples,
             )
@@ -228,6 +256,11 @@ def curves(cells: Iterable[Cell]) -> dict[CurveKey, list[Cell]]:
         if cell.answers:
             grouped[cell.curve].append(cell)
     return dict(grouped)
+
+
+def without_methods(cells: Iterable[Cell]) -> list[Cell]:
+    """Those of one trace an answer. A method's thinking is only a part of its cost, and its samples share traces."""
+    return [cell for cell in cells if not cell.method]
 
 
 def caps_and_waits(curve: Iterable[Cell]) -> list[Cell]:

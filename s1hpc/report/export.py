@@ -1,5 +1,6 @@
 """Every graded answer of a run as a row of its own."""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -9,6 +10,7 @@ from typing import Any
 from s1hpc.errors import UserError
 from s1hpc.report.escaping import visible, write_csv
 from s1hpc.report.reading import ModelResults, Snapshot
+from s1hpc.settings.methods import without_folder
 from s1hpc.store.files import replacing, write_lines
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Role, ancestors
@@ -30,6 +32,10 @@ FIELDS = {
     "gold": "string",
     "verdict": "string",
     "correct": "bool",
+    "method": "string",
+    "parameters": "string",
+    "spent_tokens": "int64",
+    "longest_chain": "int64",
 }
 PARQUET_GROUP_ROWS = 1024
 
@@ -57,6 +63,7 @@ def _why_nothing_is_graded(snapshot: Snapshot) -> str:
 
 def _model_rows(snapshot: Snapshot, model: ModelResults) -> Iterator[dict[str, Any]]:
     benchmarks = list(snapshot.benchmarks)
+    settings = {name: snapshot.eval_settings.setting(name) for name in model.settings}
 
     def order(graded: tuple[Transcript, dict[str, Grade]]) -> tuple[int, int, int]:
         transcript, _ = graded
@@ -64,7 +71,8 @@ def _model_rows(snapshot: Snapshot, model: ModelResults) -> Iterator[dict[str, A
 
     for transcript, grades in sorted(snapshot.graded(model), key=order):
         problem = snapshot.problem_of(transcript)
-        for reply in sorted(transcript.replies, key=lambda reply: model.settings.index(reply.setting)):
+        for reply in model.replies(transcript):
+            setting = settings[reply.setting]
             grade = grades[reply.setting]
             yield {
                 "model": model.label,
@@ -82,7 +90,19 @@ def _model_rows(snapshot: Snapshot, model: ModelResults) -> Iterator[dict[str, A
                 "gold": problem.answer,
                 "verdict": grade.verdict,
                 "correct": grade.verdict == "correct",
+                "method": setting.curve,
+                "parameters": _without_folders(setting.parameters),
+                "spent_tokens": transcript.spent_tokens(reply),
+                "longest_chain": reply.longest_chain,
             }
+
+
+def _without_folders(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    return without_folder(value)
 
 
 def save(rows: Iterable[dict[str, Any]], path: Path) -> None:
@@ -97,8 +117,13 @@ def save(rows: Iterable[dict[str, Any]], path: Path) -> None:
         raise UserError(f"cannot write {path}: {error.strerror or error}; choose another file") from error
 
 
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """A column has one type, and each method other parameters, so a table holds them as JSON text."""
+    return record | {"parameters": json.dumps(record["parameters"], ensure_ascii=False)}
+
+
 def _write_csv(path: Path, records: Iterable[Any]) -> None:
-    write_csv(path, list(FIELDS), records)
+    write_csv(path, list(FIELDS), map(_flat, records))
 
 
 def _write_parquet(path: Path, records: Iterable[Any]) -> None:
@@ -106,7 +131,7 @@ def _write_parquet(path: Path, records: Iterable[Any]) -> None:
     from pyarrow.parquet import ParquetWriter
 
     schema = pyarrow.schema(FIELDS.items())
-    remaining = iter(records)
+    remaining = map(_flat, records)
     with replacing(path) as temporary, ParquetWriter(temporary, schema, compression="zstd") as writer:
         while group := list(islice(remaining, PARQUET_GROUP_ROWS)):
             writer.write_table(pyarrow.Table.from_pylist(group, schema))

@@ -82,5 +82,5 @@ def _transcripts(report: Report, grids: list[CurveKey]) -> Iterator[tuple[str, M
             for transcript, grades in run.graded(model):
                 if transcript.sample < report.settings.transcripts:
                     grid = grids.index(CurveKey(run.name, model.label, transcript.benchmark))
-                    packed = pack(transcript, run.problem_of(transcript), grades)
+                    packed = pack(transcript, model.replies(transcript), run.problem_of(transcript), grades)
                     yield f"transcript-{grid}-{transcript.problem}-{transcript.sample}", _base64(packed)

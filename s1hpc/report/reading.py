@@ -13,7 +13,7 @@ from s1hpc.settings.secrets import hide
 from s1hpc.store.files import read_json, read_lines
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Result, Role, Step, find_result
-from s1hpc.store.transcripts import Grade, Transcript, read_transcripts, stored_grades
+from s1hpc.store.transcripts import Grade, Reply, Transcript, read_transcripts, stored_grades
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,11 @@ class ModelResults:
     def transcripts(self) -> Iterator[Transcript]:
         if self.decoding:
             yield from read_transcripts(self.decoding.folder)
+
+    def replies(self, transcript: Transcript) -> list[Reply]:
+        """Those of its settings, in their order. The votes that are stored only for comparison are left out."""
+        by_setting = {reply.setting: reply for reply in transcript.replies}
+        return [by_setting[setting] for setting in self.settings]
 
     def engine_records(self) -> list[dict[str, Any]]:
         """What each shard noted of its engine. Unfinished shards and earlier splits count, as their answers do."""

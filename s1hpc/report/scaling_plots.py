@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from s1hpc.report import paper
-from s1hpc.report.cells import NO_WAIT, Cell, CurveKey, SettingKind, caps_and_waits, curves
+from s1hpc.report.cells import NO_WAIT, Cell, CurveKey, SettingKind, caps_and_waits, curves, without_methods
 from s1hpc.report.escaping import visible
 from s1hpc.report.plot_style import DARK, GREY, MARKERS, add_legend, colour_of, make_panels, set_scaling_axes
 from s1hpc.report.summary import Report
@@ -46,7 +46,7 @@ class Series:
 
 def scaling(report: Report) -> Figure | None:
     """Accuracy against thinking: a panel for each benchmark, with every setting and its interval."""
-    all_curves = curves(report.averaged)
+    all_curves = curves(without_methods(report.averaged))
     if not all_curves:
         return None
     figure, panels = make_panels([key.benchmark for key in all_curves], "Mean thinking tokens", "Accuracy (%)")
@@ -175,7 +175,7 @@ def parallel(report: Report) -> Figure | None:
     benchmarks = [vote.cell.benchmark for vote in report.votes]
     figure, panels = make_panels(benchmarks, "Total tokens a problem", "Accuracy (%)")
     shown = {}
-    for key, curve in curves(report.cells).items():
+    for key, curve in curves(without_methods(report.cells)).items():
         has_votes = curve[0].samples > 1
         if key.benchmark in panels and (has_votes or caps_and_waits(curve)):
             shown[key] = curve

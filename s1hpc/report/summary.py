@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from s1hpc.report import analysis, sweeps
-from s1hpc.report.cells import Cell, CurveKey, read_cells
+from s1hpc.report.cells import Cell, CurveKey, read_cells, without_methods
 from s1hpc.report.costs import RunCost, cost
 from s1hpc.report.reading import Snapshot
 from s1hpc.settings.report import ReportSettings
@@ -40,6 +40,10 @@ class Report:
     @property
     def compares_runs(self) -> bool:
         return len(self.runs) > 1
+
+    @property
+    def has_methods(self) -> bool:
+        return any(cell.method for cell in self.cells)
 
     def curve_name(self, curve: CurveKey) -> str:
         if self.compares_runs:
@@ -78,10 +82,10 @@ def summarise(runs: Sequence[Run], paper: str | None = None) -> Report:
         differences=differences,
         methods=list(analysis.methods(averaged)),
         plateaus=list(analysis.plateaus(averaged)),
-        against_no_wait=list(analysis.against_no_wait(averaged)),
+        against_no_wait=list(analysis.against_no_wait(without_methods(averaged))),
         against_base=list(analysis.against_base(list(averaged))),
         against_first_run=list(analysis.against_first_run(list(averaged))),
-        votes=list(analysis.votes(cells)),
+        votes=list(analysis.votes(without_methods(cells))),
         overlaps=overlaps,
         costs=costs,
     )

@@ -171,6 +171,8 @@ def _scaling(report: Report) -> Table:
         row["Budget"] = _number(cell.budget.cap, "{:,}")
         if cell.answers:
             row["Tokens used"] = f"{cell.thinking_tokens:,.0f}"
+            if report.has_methods:
+                row["Tokens spent"] = f"{cell.spent_tokens:,.0f}"
             for name, key in SHARE_COLUMNS.items():
                 row[name] = _share(cell.row[key])
         rows.append(row)
@@ -179,6 +181,8 @@ def _scaling(report: Report) -> Table:
 
 def _scaling_note(report: Report) -> str:
     note = "Accuracy: percent of n problems judged right. Tokens used: mean thinking."
+    if report.has_methods:
+        note += " For a method that is only the trace that it chose; tokens spent are all that the model wrote for it."
     samples = sorted({cell.samples for cell in report.cells if cell.samples > 1})
     if samples:
         note += f" With {' or '.join(map(str, samples))} samples a problem, intervals are clustered by problem."
@@ -200,6 +204,8 @@ def _seeds(report: Report) -> Table:
         row["Lowest seed"] = f"{min(accuracies):.1f}"
         row["Highest seed"] = f"{max(accuracies):.1f}"
         row["Tokens used"] = f"{cell.thinking_tokens:,.0f}"
+        if report.has_methods:
+            row["Tokens spent"] = f"{cell.spent_tokens:,.0f}"
         rows.append(row)
     note = "The interval is over problems, for these seeds."
     return Table(title="Mean over seeds", rows=rows, note=note, in_terminal=True)
@@ -323,4 +329,6 @@ def _costs(report: Report) -> Table:
         "GPU-hours count every attempt, failed ones too; those under settings that the run no longer has show as "
         "earlier. Without sharing, each setting is decoded from scratch."
     )
+    if report.has_methods:
+        note += " Tokens decoded include the plain votes that methods are compared with."
     return Table(title="Cost", rows=rows, note=note)

@@ -9,7 +9,7 @@ import orjson
 from math_core import LatexError, LatexToMathML
 
 from s1hpc.data.rows import Problem
-from s1hpc.store.transcripts import Grade, Transcript
+from s1hpc.store.transcripts import Grade, Reply, Transcript
 
 LOOP_PROBE = 48
 """How many of a text's last characters are looked for earlier in it, to find a loop's period."""
@@ -26,18 +26,18 @@ FORMULA = re.compile(
 _CONVERTER = LatexToMathML(fancy_error=False, allow_unreliable_rendering=True)
 
 
-def pack(transcript: Transcript, problem: Problem, grades: dict[str, Grade]) -> bytes:
-    replies = {}
+def pack(transcript: Transcript, replies: Iterable[Reply], problem: Problem, grades: dict[str, Grade]) -> bytes:
+    by_setting = {}
     texts = [problem.question, transcript.trunk]
-    for reply in transcript.replies:
+    for reply in replies:
         loop = loop_start(transcript.thinking(reply))
-        replies[reply.setting] = {"reply": reply, "grade": grades[reply.setting], "loop": loop}
+        by_setting[reply.setting] = {"reply": reply, "grade": grades[reply.setting], "loop": loop}
         texts += [reply.tail, reply.answer_text]
     record = {
         "problem": problem,
         "trunk": transcript.trunk,
         "waits": transcript.waits,
-        "replies": replies,
+        "replies": by_setting,
         "formulas": typeset(texts),
     }
     return zlib.compress(orjson.dumps(record), level=2)

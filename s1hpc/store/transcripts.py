@@ -19,6 +19,10 @@ def baseline_setting(size: int) -> str:
     return f"{BASELINE_PREFIX}{size}"
 
 
+def baseline_size(setting: str) -> int:
+    return int(setting.removeprefix(BASELINE_PREFIX))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SeenTrace:
     """A trace as a method last saw it."""
@@ -72,6 +76,16 @@ class Transcript:
 
     def thinking(self, reply: Reply) -> str:
         return self.trunk[: reply.shared] + reply.tail
+
+    def spent_tokens(self, reply: Reply) -> int:
+        """Format 1 stored none. There it is thinking and answer, less a token for each Wait that was inserted."""
+        if reply.spent_tokens is not None:
+            return reply.spent_tokens
+        written = reply.thinking_tokens + reply.answer_tokens
+        if reply.setting == "plain":
+            return written
+        inserted = [start for start, end in self.waits if start < min(end, reply.shared)]
+        return written - len(inserted)
 
 
 @dataclass(frozen=True, slots=True)

@@ -202,12 +202,14 @@ def test_export_has_a_fixed_order_and_the_same_rows_in_each_format(tmp_path):
     ]
     assert list(rows[2]) == list(export.FIELDS)
     assert list(rows[2].values())[3:] == [
-        *(problems[0].question, 1, "cap9", "Let é\n", 10, "model", r"\boxed{3}", "model", "3", "3", "correct", True)
+        *(problems[0].question, 1, "cap9", "Let é\n", 10, "model", r"\boxed{3}", "model", "3", "3", "correct", True),
+        *("caps", {"cap": 9, "waits": 0, "minimum": 0}, 15, None),
     ]
     export.save(iter(rows), tmp_path / "a.jsonl")
     export.save(iter(rows), tmp_path / "a.parquet")
     assert [json.loads(line) for line in (tmp_path / "a.jsonl").read_bytes().splitlines()] == rows
-    assert pyarrow.parquet.read_table(tmp_path / "a.parquet").to_pylist() == rows
+    stored = pyarrow.parquet.read_table(tmp_path / "a.parquet").to_pylist()
+    assert [row | {"parameters": json.loads(row["parameters"])} for row in stored] == rows
     with pytest.raises(UserError, match=r"\.parquet"):
         export.save(rows, tmp_path / "a.xlsx")
     with pytest.raises(UserError, match="cannot write"):
