@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from itertools import cycle
 
-from s1hpc.methods import Answer, Problem
+from s1hpc.methods import Answer, NonNegativeInt, Problem
 
 
 async def budget_forcing(
-    problem: Problem, cap: int | None = None, waits: int = 0, minimum: int = 0, wait: str | Sequence[str] = "Wait"
+    problem: Problem,
+    cap: NonNegativeInt | None = None,
+    waits: NonNegativeInt = 0,
+    minimum: NonNegativeInt = 0,
+    wait: str | Sequence[str] = "Wait",
 ) -> Answer:
     """Cut the thinking at `cap` tokens. Refuse its end `waits` times, and while it is shorter than `minimum`.
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from s1hpc.methods import Answer, Problem, majority, solve
+from s1hpc.methods import Answer, PositiveInt, Problem, majority, solve
 
 
-async def vote(problem: Problem, k: int = 64, plain: bool = False) -> Answer:
+async def vote(problem: Problem, k: PositiveInt = 64, plain: bool = False) -> Answer:
     """The commonest answer of `k` whole traces, or with `plain` of `k` ordinary replies, as for a base model."""
     if plain:
         answers = await asyncio.gather(*(problem.reply(i) for i in range(k)))
