@@ -8,6 +8,8 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 
+import torch
+
 from s1hpc.engines.registry import open_engine
 from s1hpc.engines.vllm import ENVIRONMENT
 
@@ -17,8 +19,9 @@ from vllm.config import set_current_vllm_config
 from vllm.distributed import ensure_model_parallel_initialized, init_distributed_environment
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.platforms.cpu import CpuPlatform
+from vllm.sampling_params import SamplingParams
 from vllm.utils.torch_utils import set_default_torch_dtype
-from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.outputs import LogprobsTensors, ModelRunnerOutput
 from vllm.v1.worker.cpu.attn_utils import get_kv_cache_layer_configs
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
@@ -29,8 +32,21 @@ BLOCK = 16
 H100_DEFAULTS = {"block_size": BLOCK, "max_num_seqs": 1024, "max_num_batched_tokens": 16384}
 
 
-@dataclass
+def scripted_logprobs(tokens):
+    """A token's own is minus its id. Those of the 20 likeliest at its place are -1 to -20 times its id."""
+    ids = torch.tensor(tokens, dtype=torch.int32)[:, None]
+    likeliest = torch.arange(1, 21, dtype=torch.int32).expand(len(tokens), -1)
+    return LogprobsTensors(
+        logprob_token_ids=torch.cat([ids, likeliest], dim=1),
+        logprobs=-torch.cat([ids, ids * likeliest], dim=1).float(),
+        selected_token_ranks=torch.full([len(tokens)], 21),
+    )
+
+
+@dataclass(kw_only=True)
 class Sequence:
+    parameters: SamplingParams
+    prompt: list[int]
     length: int
     """Its prompt and what has been written."""
     script: list[int]
@@ -82,8 +98,12 @@ class ScriptedWorker(WorkerBase):
         computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
         for new in batch.scheduled_new_reqs:  # A preempted request comes back as a new one.
             prompt, parameters = new.prompt_token_ids, new.sampling_params
-            reply = self.generate(prompt, parameters.max_tokens, parameters.stop_token_ids, parameters.min_tokens)
-            self._sequences[new.req_id] = Sequence(len(new.prefill_token_ids), prompt + reply)
+            reply = parameters.allowed_token_ids
+            if reply is None:
+                reply = self.generate(prompt, parameters.max_tokens, parameters.stop_token_ids, parameters.min_tokens)
+            self._sequences[new.req_id] = Sequence(
+                parameters=parameters, prompt=prompt, length=len(new.prefill_token_ids), script=prompt + reply
+            )
             computed[new.req_id] = new.num_computed_tokens
 
         written = {}
@@ -92,6 +112,7 @@ class ScriptedWorker(WorkerBase):
             prefill_is_over = computed[name] + scheduled >= sequence.length
             written[name] = [sequence.write()] if prefill_is_over else []
         self._output = ModelRunnerOutput(req_ids=list(written), sampled_token_ids=list(written.values()))
+        self._add_logprobs(written)
         if not written:
             return self._output
         self.counts.update(steps=1, tokens=batch.total_num_scheduled_tokens, preempted=len(batch.preempted_req_ids))
@@ -99,6 +120,16 @@ class ScriptedWorker(WorkerBase):
 
     def sample_tokens(self, grammar):
         return self._output
+
+    def _add_logprobs(self, written):
+        """As on a GPU: a row for each request once any asks, and a prompt's when its last part is computed."""
+        if any(self._sequences[name].parameters.logprobs for name in written):
+            sampled = [tokens[0] if tokens else 0 for tokens in written.values()]
+            self._output.logprobs = scripted_logprobs(sampled).tolists()
+        for name, tokens in written.items():
+            sequence = self._sequences[name]
+            if tokens and sequence.parameters.prompt_logprobs:
+                self._output.prompt_logprobs_dict[name] = scripted_logprobs(sequence.prompt[1:])
 
 
 def open_scripted(folder, generate, *, context, vocabulary, cache_tokens, **arguments):

@@ -13,6 +13,7 @@ from multiprocessing import active_children
 
 import pytest
 
+from s1hpc.engines.base import Output
 from s1hpc.engines.registry import open_engine
 from support import unavailable
 
@@ -30,18 +31,44 @@ def need_vllm():
         unavailable("vLLM is not installed; run `make test-vllm` or `make test-official`")
 
 
-def run(engine, requests):
-    """Each request's tokens and finish, in order."""
+def joined(earlier, later):
+    """Two outputs of one request, as one."""
+    assert not earlier.finish
+    return Output(
+        id=later.id,
+        tokens=[*earlier.tokens, *later.tokens],
+        finish=later.finish,
+        logprobs=[*earlier.logprobs, *later.logprobs],
+        confidence=[*earlier.confidence, *later.confidence],
+    )
+
+
+def whole_outputs(engine, requests):
+    """All of each request's outputs as one, in order."""
     for request in requests:
         engine.add(request)
-    tokens, finishes = {request.id: [] for request in requests}, {}
-    while len(finishes) < len(requests):
+    whole = {request.id: Output(request.id, []) for request in requests}
+    while not all(output.finish for output in whole.values()):
         for output in engine.step():
-            assert output.id not in finishes
-            tokens[output.id] += output.tokens
-            if output.finish:
-                finishes[output.id] = output.finish
-    return [(tokens[request.id], finishes[request.id]) for request in requests]
+            whole[output.id] = joined(whole[output.id], output)
+    return list(whole.values())
+
+
+def run(engine, requests):
+    """Each request's tokens and finish, in order."""
+    return [(output.tokens, output.finish) for output in whole_outputs(engine, requests)]
+
+
+def assert_scores(output, model, tokens, start, vocabulary=VOCABULARY):
+    """The output has the scores of `tokens[start:]`, by one forward pass of a stock model."""
+    import torch
+
+    with torch.inference_mode():
+        logits = model(torch.tensor([list(tokens)]), logits_to_keep=len(tokens) - start + 1).logits[0, :-1]
+    logprobs = logits[:, :vocabulary].log_softmax(1)
+    of_tokens = [row[token].item() for row, token in zip(logprobs, tokens[start:], strict=True)]
+    assert output.logprobs == pytest.approx(of_tokens, abs=1e-3)
+    assert output.confidence == pytest.approx((-logprobs.topk(20).values.mean(1)).tolist(), abs=1e-3)
 
 
 def open_on_cpu(name, folder, **arguments):
@@ -53,10 +80,10 @@ def open_on_cpu(name, folder, **arguments):
     )
 
 
-def run_on_two_workers(folder, requests):
-    """What `run` gives with tensor parallelism 2, the engine's word for that, and how many workers were alive."""
-    with closing(open_on_cpu("vllm", folder, tensor_parallel_size=2)) as engine:
-        outputs = run(engine, requests)
+def run_on_two_workers(folder, requests, arguments):
+    """The whole outputs with tensor parallelism 2, the engine's word for that, and how many workers were alive."""
+    with closing(open_on_cpu("vllm", folder, tensor_parallel_size=2, **arguments)) as engine:
+        outputs = whole_outputs(engine, requests)
         workers = {"open": len(active_children())}
     workers["closed"] = len(active_children())
     return outputs, engine.parallelism, workers

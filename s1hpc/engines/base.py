@@ -33,7 +33,10 @@ class Request:
     with_scores: bool = False
     """Whether each new token comes with its log-probability and confidence. The tokens are the same either way."""
     score_from: int | None = None
-    """Write nothing, and give those of the prompt's tokens from this index on, which is at least 1."""
+    """Write nothing, and give those of the prompt's tokens from this index on, which is at least 1.
+
+    Such a prompt may fill the context. Its scores may come in several outputs, of which the last ends by `length`.
+    """
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,14 @@ class Engine(Protocol):
 def token_limit(request: Request, context: int) -> int:
     """The most tokens that a request gets: its `max_tokens`, or what the context leaves."""
     tokens = min(request.max_tokens, context - len(request.prompt))
-    if tokens < 1 or not request.prompt:
+    if tokens < 1 or len(request.prompt) == 0:
         raise ValueError(
             f"nothing can be written after {len(request.prompt)} tokens "
             f"with max_tokens {request.max_tokens} in a context of {context}"
         )
     return tokens
+
+
+def check_scoring(prompt: Sequence[int], score_from: int, context: int) -> None:
+    if not 1 <= score_from < len(prompt) <= context:
+        raise ValueError(f"{len(prompt)} tokens cannot be scored from index {score_from} in a context of {context}")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from s1hpc.engines.architectures import tensor_parallelism
-from s1hpc.engines.base import Output, Request, token_limit
+from s1hpc.engines.base import TOP_TOKENS, Output, Request, check_scoring, token_limit
 from s1hpc.engines.support import check_vllm_arguments
 from s1hpc.errors import UserError, WorkError
 from s1hpc.models.files import read_config
@@ -32,8 +32,13 @@ ENVIRONMENT = {
 # By default the CPU build compiles for minutes, takes most of the RAM, and reuses prefixes in blocks of 128.
 CPU_ARGUMENTS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**31, "block_size": 32}
 
+# They decide what scores mean and nothing else, so a user's own values are passed over.
+SCORE_ARGUMENTS = {"logprobs_mode": "raw_logprobs", "max_logprobs": TOP_TOKENS}
+
 ALL_TOKENS = 0
 """As a `top_k`."""
+LOGPROBS_PER_TOKEN = 1 + TOP_TOKENS
+"""Flat logprobs hold a token's own, and then those of the likeliest, among which it may come again."""
 
 
 def _set_environment() -> None:
@@ -83,8 +88,43 @@ def _engine_arguments(
     if device == "cpu":
         arguments.update(CPU_ARGUMENTS)
     arguments.update(users_arguments)
+    arguments.update(SCORE_ARGUMENTS)
     arguments["worker_extension_cls"] = f"{__name__}.{VocabularyLimit.__name__}"
     return arguments
+
+
+def _writing_parameters(request: Request, context: int) -> dict[str, Any]:
+    max_tokens = token_limit(request, context)
+    top_k = request.sampling.top_k
+    return {
+        "temperature": request.sampling.temperature,
+        "top_p": request.sampling.top_p,
+        "top_k": ALL_TOKENS if top_k is None else top_k,
+        "seed": request.seed % 2**63,
+        "max_tokens": max_tokens,
+        "min_tokens": min(request.min_tokens, max_tokens),
+        "stop_token_ids": sorted(request.stop),
+        "logprobs": TOP_TOKENS if request.with_scores else None,
+    }
+
+
+def _scoring_parameters(last_token: int) -> dict[str, Any]:
+    """vLLM refuses a prompt that leaves no room to write. So it gets all but the last token, and must write that."""
+    return {
+        "temperature": 0.0,
+        "max_tokens": 1,
+        "allowed_token_ids": [last_token],
+        "prompt_logprobs": TOP_TOKENS,
+        "logprobs": TOP_TOKENS,
+    }
+
+
+def _confidence(flat_logprobs: list[float]) -> list[float]:
+    confidence = []
+    for start in range(0, len(flat_logprobs), LOGPROBS_PER_TOKEN):
+        of_likeliest = flat_logprobs[start + 1 : start + LOGPROBS_PER_TOKEN]
+        confidence.append(-sum(of_likeliest) / TOP_TOKENS)
+    return confidence
 
 
 class VllmEngine:
@@ -118,7 +158,7 @@ class VllmEngine:
         parallel = config.parallel_config
         self.parallelism = f"tensor {parallel.tensor_parallel_size}, pipeline {parallel.pipeline_parallel_size}"
         self._context = min(context, config.model_config.max_model_len)
-        self._open: set[int] = set()
+        self._open: dict[int, Request] = {}
         self._uncounted_prompts: dict[int, int] = {}
         """The length of each prompt, until its first output tells how much of it was cached."""
 
@@ -128,31 +168,30 @@ class VllmEngine:
 
         if request.id in self._open:
             raise ValueError(f"request {request.id} is already open")
-        max_tokens = token_limit(request, self._context)
-        top_k = request.sampling.top_k
+        tokens = list(request.prompt)
+        if request.score_from is None:
+            own_parameters = _writing_parameters(request, self._context)
+        else:
+            check_scoring(tokens, request.score_from, self._context)
+            own_parameters = _scoring_parameters(last_token=tokens.pop())
         try:
             parameters = SamplingParams(
-                temperature=request.sampling.temperature,
-                top_p=request.sampling.top_p,
-                top_k=ALL_TOKENS if top_k is None else top_k,
-                seed=request.seed % 2**63,
-                max_tokens=max_tokens,
-                min_tokens=min(request.min_tokens, max_tokens),
-                stop_token_ids=sorted(request.stop),
                 ignore_eos=True,
                 detokenize=False,
                 output_kind=RequestOutputKind.DELTA,
+                flat_logprobs=True,
+                **own_parameters,
             )
-            [prompt] = self._engine.renderer.render_cmpl([{"prompt_token_ids": list(request.prompt)}])
+            [prompt] = self._engine.renderer.render_cmpl([{"prompt_token_ids": tokens}])
             self._engine.add_request(str(request.id), prompt, parameters, priority=request.priority)
         except VLLMValidationError as error:
             raise UserError(f"vLLM refuses a request: {error}") from error
-        self._open.add(request.id)
-        self._uncounted_prompts[request.id] = len(request.prompt)
+        self._open[request.id] = request
+        self._uncounted_prompts[request.id] = len(tokens)
 
     def abort(self, request_id: int) -> None:
         if request_id in self._open:
-            self._open.remove(request_id)
+            del self._open[request_id]
             self._uncounted_prompts.pop(request_id, None)
             self._engine.abort_request([str(request_id)])
 
@@ -183,10 +222,39 @@ class VllmEngine:
             self.prefilled += self._uncounted_prompts.pop(request_id)
             if result.num_cached_tokens:
                 self.prefilled -= result.num_cached_tokens
-        self.decoded += len(completion.token_ids)
+        request = self._open[request_id]
         if completion.finish_reason:
-            self._open.remove(request_id)
-        return Output(request_id, list(completion.token_ids), completion.finish_reason)
+            del self._open[request_id]
+
+        if request.score_from is not None:
+            tokens = []
+            flat_logprobs = _prompt_logprobs(request, result)[(request.score_from - 1) * LOGPROBS_PER_TOKEN :]
+        elif request.with_scores:
+            tokens = list(completion.token_ids)
+            flat_logprobs = completion.logprobs.logprobs[:]
+        else:
+            tokens = list(completion.token_ids)
+            flat_logprobs = []
+        self.decoded += len(tokens)
+        return Output(
+            id=request_id,
+            tokens=tokens,
+            finish=completion.finish_reason,
+            logprobs=flat_logprobs[::LOGPROBS_PER_TOKEN],
+            confidence=_confidence(flat_logprobs),
+        )
+
+
+def _prompt_logprobs(request: Request, result: Any) -> list[float]:
+    """Flat, for each token of a scored prompt but the first."""
+    [completion] = result.outputs
+    flat_logprobs: list[float] = result.prompt_logprobs.logprobs[:] + completion.logprobs.logprobs[:]
+    is_whole = len(flat_logprobs) == (len(request.prompt) - 1) * LOGPROBS_PER_TOKEN
+    if not is_whole or list(completion.token_ids) != [request.prompt[-1]]:
+        raise WorkError(
+            "vLLM did not score each token of a trace; remove any engine_arguments, or set the engine to transformers"
+        )
+    return flat_logprobs
 
 
 class VocabularyLimit:

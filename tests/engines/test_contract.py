@@ -2,6 +2,7 @@
 
 import multiprocessing
 import random
+from array import array
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -11,14 +12,29 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from s1hpc.engines.base import Request, Sampling
-from vllm_support import CONTEXT, VOCABULARY, engine, engine_model, need_vllm, request_ids, run, run_on_two_workers  # noqa: F401
+from vllm_support import (  # noqa: F401
+    CONTEXT,
+    VOCABULARY,
+    assert_scores,
+    engine,
+    engine_model,
+    need_vllm,
+    request_ids,
+    run,
+    run_on_two_workers,
+    whole_outputs,
+)
 
 # ruff: noqa: F811 (imported fixtures)
 
 
 @pytest.fixture(scope="module")
-def logits(engine_model):
-    model = AutoModelForCausalLM.from_pretrained(engine_model).requires_grad_(False)
+def model(engine_model):
+    return AutoModelForCausalLM.from_pretrained(engine_model).requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def logits(model):
     return lambda tokens: model(torch.tensor([tokens]), logits_to_keep=1).logits[0, 0]
 
 
@@ -34,7 +50,8 @@ def text(seed, length):
 
 
 def ask(prompt, max_tokens, **fields):
-    return Request(next(request_ids), prompt, max_tokens, **fields)
+    """The prompt is an array, as the driver's are."""
+    return Request(next(request_ids), array("i", prompt), max_tokens, **fields)
 
 
 def test_a_ragged_batch_is_decoded_as_each_prompt_alone(engine, logits):
@@ -53,17 +70,27 @@ def test_ids_beyond_the_tokenizer_are_never_produced(engine, logits):
 
 
 @pytest.mark.vllm
-def test_two_tensor_parallel_workers_write_the_same_and_end_with_the_engine(engine_model, logits):
+def test_two_workers_write_and_score_the_same_whatever_the_arguments_and_end_with_the_engine(
+    engine_model, model, logits
+):
     need_vllm()
     prompt = text("padded", 9)
-    requests = [ask(prompt, 40), ask(prompt, 80, sampling=Sampling(temperature=2))]
+    requests = [
+        ask(prompt, 40),
+        ask(prompt, 80, sampling=Sampling(temperature=2), with_scores=True),
+        ask(prompt, 1, score_from=1),
+    ]
+    arguments = {"logprobs_mode": "processed_logits", "max_logprobs": 5}
     # Closing an engine ends vLLM's process groups, which the shared engine in this process needs.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        (plain, hot), parallelism, workers = process.submit(run_on_two_workers, engine_model, requests).result()
+        outputs, parallelism, workers = process.submit(run_on_two_workers, engine_model, requests, arguments).result()
+    plain, hot, scored = outputs
     assert parallelism == "tensor 2, pipeline 1"
     assert workers == {"open": 2, "closed": 0}
-    assert plain[0] == greedy(logits, prompt, 40) != greedy(logits, prompt, 40, vocabulary=None)
-    assert max(hot[0]) < VOCABULARY
+    assert plain.tokens == greedy(logits, prompt, 40) != greedy(logits, prompt, 40, vocabulary=None)
+    assert max(hot.tokens) < VOCABULARY
+    assert_scores(hot, model, prompt + hot.tokens, start=len(prompt))
+    assert_scores(scored, model, prompt, start=1)
 
 
 def test_a_stop_token_is_included_and_wins_over_the_length(engine, logits):
@@ -127,6 +154,55 @@ def test_samples_follow_the_model(engine, logits):
     assert set(counts) == set(top.indices.tolist())
     shares = [counts[token] / len(requests) for token in top.indices.tolist()]
     assert shares == pytest.approx((top.values / 0.5).softmax(0).tolist(), abs=0.08)
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [Sampling(), Sampling(temperature=2), Sampling(temperature=0.5, top_p=0.5, top_k=3)],
+    ids=["greedy", "hot", "narrow"],
+)
+def test_scores_are_the_models_own_as_tokens_are_written_and_afterwards(engine, model, logits, sampling):
+    prompt = text("scores", 9)
+    masked = frozenset(greedy(logits, prompt, 1))
+    options = {"sampling": sampling, "seed": 3, "stop": masked, "min_tokens": 12}
+    unasked, asked = whole_outputs(engine, [ask(prompt, 12, **options), ask(prompt, 12, with_scores=True, **options)])
+    assert asked.tokens == unasked.tokens
+    assert unasked.logprobs == unasked.confidence == []
+    assert_scores(asked, model, prompt + asked.tokens, start=len(prompt))
+
+    [afterwards] = whole_outputs(engine, [ask(prompt + asked.tokens, 1, score_from=len(prompt), **options)])
+    assert_scores(afterwards, model, prompt + asked.tokens, start=len(prompt))
+    if sampling.temperature == 2:  # Some of its tokens are less likely than the 20 that make the confidence.
+        assert min(map(sum, zip(asked.logprobs, asked.confidence, strict=True))) < -3
+
+
+def test_a_stop_token_has_its_scores(engine, model, logits):
+    prompt = text("stop", 9)
+    tokens = greedy(logits, prompt, 3)
+    [output] = whole_outputs(engine, [ask(prompt, 9, stop=frozenset(tokens[-1:]), with_scores=True)])
+    assert (output.tokens, output.finish) == (tokens, "stop")
+    assert_scores(output, model, prompt + tokens, start=len(prompt))
+
+
+def test_scoring_writes_nothing_and_takes_any_part_of_a_cached_prompt_up_to_the_whole_context(engine, model, logits):
+    tokens = text("whole", CONTEXT)
+    run(engine, [ask(tokens[:-1], 1)])
+    decoded = engine.decoded
+    parts = [(1, 2), (1, 70), (33, 65), (69, 70), (400, CONTEXT)]
+    requests = [ask(tokens[:end], 1, score_from=start) for start, end in parts]
+    *outputs, beside = whole_outputs(engine, [*requests, ask(tokens[:40], 3)])
+    assert beside.tokens == greedy(logits, tokens[:40], 3)
+    assert engine.decoded - decoded == 3
+    for output, (start, end) in zip(outputs, parts, strict=True):
+        assert (output.tokens, output.finish) == ([], "length")
+        assert_scores(output, model, tokens[:end], start)
+
+
+@pytest.mark.parametrize(("length", "score_from"), [(5, 0), (5, 5), (CONTEXT + 1, 1)])
+def test_a_request_with_nothing_to_score_is_refused(engine, length, score_from):
+    with pytest.raises(ValueError, match="cannot be scored"):
+        engine.add(ask(text(0, length), 1, score_from=score_from))
+    assert engine.step() == []
 
 
 def test_the_lowest_priority_number_goes_first(engine):

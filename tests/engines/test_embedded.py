@@ -1,7 +1,6 @@
 """The embedded engine against `model.generate`: on each architecture that it accepts, and with too little memory."""
 
 import random
-from collections import defaultdict
 
 import pytest
 import torch
@@ -10,12 +9,12 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from s1hpc.engines.architectures import ARCHITECTURES
-from s1hpc.engines.base import Request, Sampling
+from s1hpc.engines.base import Output, Request, Sampling
 from s1hpc.engines.embedded.model import IMPLEMENTATION
 from s1hpc.engines.registry import open_engine
 from s1hpc.errors import UserError
 from s1hpc.train import attention as training_attention
-from vllm_support import run
+from vllm_support import assert_scores, joined, run, whole_outputs
 
 CONTEXT = 64
 SLOT_GIB = 2 * 2 * 2 * 8 * 4 / 2**30  # layers, key and value, heads, width, bytes
@@ -78,11 +77,14 @@ def llama(tmp_path_factory):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_it_matches_generate_token_for_token(tmp_path, architecture):
+def test_it_matches_the_stock_model_in_tokens_and_scores(tmp_path, architecture):
     model = build(tmp_path, architecture)
     prompts = [text(1, 1), text(2, 5), text(3, 5), text(4, 40), [*text(4, 21), 9, 9]]
-    outputs = run(start(tmp_path, max_prefill=11), [Request(at, prompt, 12) for at, prompt in enumerate(prompts)])
+    engine = start(tmp_path, max_prefill=11)
+    outputs = run(engine, [Request(at, prompt, 12) for at, prompt in enumerate(prompts)])
     assert [tokens for tokens, _ in outputs] == [generate(model, prompt, 12) for prompt in prompts]
+    [scored] = whole_outputs(engine, [Request(0, text(4, 40), 1, score_from=15)])
+    assert_scores(scored, model, text(4, 40), start=15)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -106,24 +108,32 @@ def roomy(llama):
 def test_no_limit_arrival_or_abort_changes_a_result(llama, roomy, seed, slots, sequences, prefill):
     rng = random.Random(seed)
     engine = start(llama, cache_gib=slots * SLOT_GIB, max_sequences=sequences, max_prefill=prefill)
-    requests, running, tokens, finished = [], set(), defaultdict(list), []
+    requests, running, whole, finished = [], set(), {}, []
     while len(requests) < 10 or running:
         if len(requests) < 10 and rng.random() < 0.5:
             parent = rng.choice(requests) if requests and rng.random() < 0.6 else None
-            prompt = [*parent.prompt, *tokens[parent.id]][: rng.randint(1, 50)] if parent else text(rng.random(), 30)
-            sampling = Sampling(temperature=rng.choice([0, 1]))
+            prompt = text(rng.random(), 30)
+            if parent:
+                prompt = [*parent.prompt, *whole[parent.id].tokens][: rng.randint(1, 50)]
+            options = {"sampling": Sampling(temperature=rng.choice([0, 1])), "with_scores": rng.random() < 0.5}
+            if len(prompt) > 1 and rng.random() < 0.3:
+                options["score_from"] = rng.randrange(1, len(prompt))
             at = len(requests)
-            requests.append(Request(at, prompt, 10, sampling=sampling, seed=at, priority=rng.randrange(3)))
+            requests.append(Request(at, prompt, 10, seed=at, priority=rng.randrange(3), **options))
+            whole[at] = Output(at, [])
             engine.add(requests[at])
             running.add(at)
         if running and rng.random() < 0.03:
             engine.abort(running.pop())
         for output in engine.step():
-            tokens[output.id] += output.tokens
+            whole[output.id] = joined(whole[output.id], output)
             if output.finish:
                 running.remove(output.id)
                 finished.append(requests[output.id])
-    assert [tokens[request.id] for request in finished] == [tokens for tokens, _ in run(roomy, finished)]
+    for expected in whole_outputs(roomy, finished):
+        assert whole[expected.id].tokens == expected.tokens
+        assert whole[expected.id].logprobs == pytest.approx(expected.logprobs, abs=1e-3)
+        assert whole[expected.id].confidence == pytest.approx(expected.confidence, abs=1e-3)
 
 
 def test_an_urgent_request_takes_the_memory_of_a_running_one(llama, roomy):
@@ -151,6 +161,14 @@ def test_a_long_prompt_is_computed_in_pieces_while_others_go_on(llama):
     engine.add(Request(0, text(0, 40), 1))
     engine.add(Request(1, [5], 9))
     assert [[output.id for output in engine.step()] for _ in range(4)] == [[1], [1], [1], [0, 1]]
+
+
+def test_a_long_prompt_is_scored_in_pieces_after_what_is_cached(llama):
+    engine, prompt = start(llama, max_prefill=9), text(0, 50)
+    run(engine, [Request(0, prompt, 1)])
+    engine.add(Request(1, prompt, 1, score_from=25))
+    assert [len(output.logprobs) for _ in range(4) for output in engine.step()] == [10, 10, 5]
+    assert engine.prefilled == 50 + 25
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.settings.evaluate import Budget
 from scripted import Rambler, generate_with, sweep
-from vllm_support import CONTEXT, VOCABULARY, engine_model, need_vllm, run  # noqa: F401
+from vllm_support import CONTEXT, VOCABULARY, engine_model, need_vllm, run, whole_outputs  # noqa: F401
 
 # ruff: noqa: F811 (imported fixtures)
 
@@ -107,6 +107,22 @@ def test_what_was_decoded_is_not_prefilled_again(start, each_model):
     continued, forked = prompt + trunk, [*prompt, *trunk[: 3 * WINDOW], 5]
     run(engine, [Request(1, continued, 5), Request(2, forked, 5)])
     assert engine.prefilled - len(prompt) <= 2 * BLOCK
+
+
+@pytest.mark.parametrize("asynchronous", [False, True], ids=["synchronous", "asynchronous"])
+def test_scores_come_through_this_releases_containers(start, engine_model, asynchronous):
+    reply = [7, 300, 20]
+    engine, _ = start(engine_model, lambda *_: reply, async_scheduling=asynchronous)
+    whole_context = list(range(100, 100 + CONTEXT))
+    requests = [Request(0, [5], 3), Request(1, [5], 3, with_scores=True), Request(2, whole_context, 1, score_from=40)]
+
+    unasked, written, scored = whole_outputs(engine, requests)
+
+    assert (unasked.tokens, written.tokens, scored.tokens) == (reply, reply, [])
+    assert engine.decoded == 2 * len(reply)
+    for output, tokens in [(unasked, []), (written, reply), (scored, whole_context[40:])]:
+        assert output.logprobs == [-token for token in tokens]
+        assert output.confidence == [10.5 * token for token in tokens]
 
 
 def test_the_sampler_needs_no_cuda_toolkit(start, engine_model, monkeypatch):

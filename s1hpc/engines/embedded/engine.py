@@ -5,7 +5,7 @@ Memory is bounded by the weights, a KV cache of fixed size, and the activations 
 
 import gc
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,11 +13,12 @@ import torch
 from transformers import AutoConfig
 
 from s1hpc.engines.architectures import check_transformers
-from s1hpc.engines.base import Output, Request, token_limit
+from s1hpc.engines.base import Output, Request, check_scoring, token_limit
 from s1hpc.engines.embedded.model import PackedModel
 from s1hpc.engines.embedded.prefixes import PrefixTree
 from s1hpc.engines.embedded.sampler import draw
 from s1hpc.engines.embedded.scheduler import OpenRequest, schedule
+from s1hpc.engines.embedded.scores import score_tokens
 from s1hpc.errors import UserError
 
 
@@ -82,8 +83,18 @@ class EmbeddedEngine:
     def add(self, request: Request) -> None:
         if request.id in self._open:
             raise ValueError(f"request {request.id} is already open")
-        max_length = len(request.prompt) + token_limit(request, self._context)
-        self._open[request.id] = OpenRequest(request=request, tokens=list(request.prompt), max_length=max_length)
+        tokens = list(request.prompt)
+        if request.score_from is None:
+            max_length = len(tokens) + token_limit(request, self._context)
+            next_logits_at = len(tokens) - 1
+        else:
+            check_scoring(tokens, request.score_from, self._context)
+            tokens.pop()
+            max_length = len(tokens)
+            next_logits_at = request.score_from - 1
+        self._open[request.id] = OpenRequest(
+            request=request, tokens=tokens, max_length=max_length, next_logits_at=next_logits_at
+        )
         self._generators[request.id] = torch.Generator(self._model.device).manual_seed(request.seed % 2**63)
 
     def abort(self, request_id: int) -> None:
@@ -103,13 +114,17 @@ class EmbeddedEngine:
         self.prefilled += sum(len(scheduled.tokens) for scheduled in batch if scheduled.is_prefill)
 
         # The others are in the middle of a long prompt.
-        ready_indices = [index for index, scheduled in enumerate(batch) if scheduled.owner.uncomputed == 0]
-        ready = [batch[index].owner for index in ready_indices]
-        logits = self._model.logits(batch, ready_indices)
-        tokens = self._choose_tokens(ready, logits[:, : self._vocabulary].to(self._model.device))
-        outputs = []
-        for open_request, token in zip(ready, tokens, strict=True):
-            outputs.append(self._append(open_request, token))
+        owners = [scheduled.owner for scheduled in batch]
+        ready = [index for index, owner in enumerate(owners) if owner.logits_due]
+        writing = [index for index in ready if owners[index].request.score_from is None]
+        scoring = [index for index in ready if owners[index].request.score_from is not None]
+        logits = self._model.logits(batch, writing + scoring)[:, : self._vocabulary].to(self._model.device)
+
+        rows = [len(writing)] + [owners[index].logits_due for index in scoring]
+        next_token_logits, *prompt_logits = torch.split(logits, rows)
+        outputs = self._write([owners[index] for index in writing], next_token_logits)
+        for index, logits_of_prompt in zip(scoring, prompt_logits, strict=True):
+            outputs.append(self._score_prompt(owners[index], logits_of_prompt))
         return outputs
 
     def close(self) -> None:
@@ -119,6 +134,32 @@ class EmbeddedEngine:
             del self._model
         gc.collect()
         torch.cuda.empty_cache()
+
+    def _write(self, ready: list[OpenRequest], logits: torch.Tensor) -> list[Output]:
+        """One token for each request."""
+        scored_rows = [row for row, open_request in enumerate(ready) if open_request.request.with_scores]
+        unmasked_logits = logits[scored_rows]  # A copy, so the masks of `_choose_tokens` leave it alone.
+        tokens = self._choose_tokens(ready, logits)
+        outputs = []
+        for open_request, token in zip(ready, tokens, strict=True):
+            outputs.append(self._append(open_request, token))
+        if scored_rows:
+            scores = score_tokens(unmasked_logits, [tokens[row] for row in scored_rows])
+            for row, logprob, confidence in zip(scored_rows, scores.logprobs, scores.confidence, strict=True):
+                outputs[row] = replace(outputs[row], logprobs=[logprob], confidence=[confidence])
+        return outputs
+
+    def _score_prompt(self, open_request: OpenRequest, logits: torch.Tensor) -> Output:
+        """The part of it that this step computed. The logits at one position score the token at the next."""
+        request = open_request.request
+        first = open_request.next_logits_at + 1
+        scores = score_tokens(logits, request.prompt[first : first + len(logits)])
+        open_request.next_logits_at += len(logits)
+        output = Output(request.id, [], logprobs=scores.logprobs, confidence=scores.confidence)
+        if open_request.uncomputed:
+            return output
+        self.abort(request.id)
+        return replace(output, finish="length")
 
     def _choose_tokens(self, ready: list[OpenRequest], logits: torch.Tensor) -> list[int]:
         for row, open_request in enumerate(ready):
@@ -136,6 +177,7 @@ class EmbeddedEngine:
     def _append(self, open_request: OpenRequest, token: int) -> Output:
         request = open_request.request
         open_request.tokens.append(token)
+        open_request.next_logits_at += 1
         self.decoded += 1
         if token in request.stop:
             output = Output(request.id, [token], finish="stop")

@@ -69,17 +69,17 @@ class PackedModel:
     @torch.inference_mode()
     @sdpa_kernel(KERNELS)
     def logits(self, sequences: Sequence[ScheduledTokens], wanted: Sequence[int]) -> Tensor:
-        """Compute sequences, in the order of `split_into_batches`, and return the logits after those at `wanted`."""
+        """Compute sequences, in the order of `split_into_batches`, and return the logits due to those at `wanted`."""
         tokens: list[int] = []
         positions: list[int] = []
         write_slots: list[int] = []
-        last_indices = []
+        due_rows = []
         for sequence in sequences:
             length = len(sequence.path)
             tokens += sequence.tokens
             positions += range(length - len(sequence.tokens), length)
             write_slots += sequence.write_slots
-            last_indices.append(len(tokens) - 1)
+            due_rows.append(range(len(tokens) - sequence.owner.logits_due, len(tokens)))
         # One copy to the device for all three.
         input_ids, position_ids, slot_ids = torch.tensor([tokens, positions, write_slots], device=self.device)
 
@@ -89,7 +89,7 @@ class PackedModel:
             input_ids=input_ids[None],
             position_ids=position_ids[None],
             # A list, because a tensor would be moved to the first GPU, and the states are on the last.
-            logits_to_keep=[last_indices[index] for index in wanted],
+            logits_to_keep=[row for index in wanted for row in due_rows[index]],
             use_cache=False,
             forward_context=ForwardContext(kv_cache=self._kv_cache, write_slots=slot_ids, batches=batches),
         ).logits

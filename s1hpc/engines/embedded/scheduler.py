@@ -15,18 +15,25 @@ class OpenRequest:
 
     request: Request
     tokens: list[int]
-    """Its prompt and its output so far."""
+    """Its prompt and its output so far. A prompt to score lacks its last token, from which nothing is predicted."""
     max_length: int
+    next_logits_at: int
+    """The first position whose logits are still needed: that of the last token, unless the prompt is scored."""
     path: "array[int]" = field(default_factory=lambda: array("q"))
     """The slots of its computed tokens. Empty while it waits for memory."""
 
     @property
     def written(self) -> int:
-        return len(self.tokens) - len(self.request.prompt)
+        return max(0, len(self.tokens) - len(self.request.prompt))
 
     @property
     def uncomputed(self) -> int:
         return len(self.tokens) - len(self.path)
+
+    @property
+    def logits_due(self) -> int:
+        """Once a step is scheduled, after how many of its last tokens the logits are needed."""
+        return max(0, len(self.path) - self.next_logits_at)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +66,8 @@ def schedule(
 
         is_prefill = current.written == 0 or current.uncomputed > 1
         if is_prefill:
-            # The last token is computed even if it is cached, because logits are not.
-            tree.follow(current.path, current.tokens[len(current.path) : -1])
+            # Logits are not cached, so a token is computed again if they are needed.
+            tree.follow(current.path, current.tokens[len(current.path) : current.next_logits_at])
 
         needed_slots = current.uncomputed
         while needed_slots > tree.available and preemptible:
