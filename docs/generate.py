@@ -13,6 +13,7 @@ from s1hpc.cli.options import planning
 from s1hpc.settings.base import Operational, Resources, Settings
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
+from s1hpc.settings.methods import BUILT_IN_METHODS, MethodEntry
 from s1hpc.settings.sources import Source
 
 NOTICE = "<!-- Written by docs/generate.py. Edit the code, then run `make docs`. -->"
@@ -25,6 +26,14 @@ sections merge, lists and sources are replaced, and `null` removes a section. Pa
 
 A setting marked † cannot change a result, so changing it redoes nothing.
 """
+INTRODUCTIONS = {
+    MethodEntry: """\
+An entry of `eval.methods`, such as `{use: mine.py:settle, every: 256, grid: {agree: [2, 3]}}`. Every key but these is
+an argument of the function. One that has the form `file.py:function` reaches it as that function. A plain string stands
+for `use`.
+
+"""
+}
 COMMANDS = """\
 # Commands
 
@@ -57,14 +66,16 @@ def setting(name: str, field: FieldInfo) -> list[str]:
     if not all(f"`{choice}`" in meaning for choice in choices):
         meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
     default = "required" if field.is_required() else "" if section_of(field) else f"`{json.dumps(field.default)}`"
+    if name == "use":
+        meaning += f" Built in are {', '.join(f'`{method}`' for method in BUILT_IN_METHODS)}."
     return [f"`{name}`{' †' * (Operational in field.metadata)}", default, meaning]
 
 
 def sections(title: str, kind: type[Settings], prefix: str = "") -> Iterator[str]:
     inner: dict[str, Any] = {name: section_of(field) for name, field in kind.model_fields.items()}
-    inner = {name: section for name, section in inner.items() if section not in (None, Resources, Source)}
+    inner = {name: section for name, section in inner.items() if section not in (None, Resources, Source, MethodEntry)}
     rows = [setting(prefix + name, field) for name, field in kind.model_fields.items() if name not in inner]
-    yield f"## {title}\n\n{table(['Key', 'Default', 'Meaning'], rows)}"
+    yield f"## {title}\n\n{INTRODUCTIONS.get(kind, '')}{table(['Key', 'Default', 'Meaning'], rows)}"
     for name, section in inner.items():
         yield from sections(f"{title}: {name}", section, f"{prefix}{name}.")
 
@@ -88,7 +99,7 @@ def commands() -> Iterator[str]:
 
 
 def pages() -> dict[str, str]:
-    kinds = {"Job": Job, "Sources": Source, "Resources": Resources, "Cluster profile": Cluster}
+    kinds = {"Job": Job, "Sources": Source, "Methods": MethodEntry, "Resources": Resources, "Cluster profile": Cluster}
     settings = [text for title, kind in kinds.items() for text in sections(title, kind)]
     return {
         "settings.md": "\n".join([NOTICE, SETTINGS, *settings]),

@@ -40,11 +40,13 @@ RECORDED = {
     Role.TRAIN: (1, LOSSES),
     Role.BENCHMARKS: (1, "a3fcc7561695f2eb"),
     Role.PROMPTS: (1, "a0006da59116fa90"),
-    Role.DECODE: (1, "cfaffd9c856215f4"),
+    Role.DECODE: (1, "4822d1fa3e5dcf03"),
     Role.GRADE: (2, "bbebb50a0388dd25"),
 }
 """By role, a version and the digest of its output. Training rounds differently on each CPU, so it has its losses."""
 LOSS_TOLERANCE = 1e-3
+OPTIONAL_IN_A_REPLY = ("cue", "spent_tokens", "longest_chain", "seen")
+"""A transcript that lacks these is as valid, so they are no reason to decode again."""
 
 PAIRS = ROOT / "tests/grading/pairs.txt"
 RESPONSES = ROOT / "tests/fixtures/responses.jsonl"
@@ -348,6 +350,11 @@ def decode_output(bench):
     outputs = []
     for folder in folders:
         transcripts = read_rows(folder / "transcripts", "*.jsonl")
+        for transcript in transcripts:
+            del transcript["decoded_tokens"]  # A cost, and no result.
+            for reply in transcript["replies"]:
+                for field in OPTIONAL_IN_A_REPLY:
+                    reply.pop(field, None)
         outputs.append(sorted(transcripts, key=lambda each: (each["problem"], each["sample"])))
     return outputs, bench.samplings()
 

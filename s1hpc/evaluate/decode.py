@@ -21,6 +21,7 @@ from s1hpc.settings.job import Job
 from s1hpc.store.steps import Role, seal
 from s1hpc.store.task import Task
 from s1hpc.store.transcripts import Transcript, transcript_journal
+from s1hpc.store.user_code import UserCode
 
 WHOLE_TRACES = 1024
 """What a method may spend on a problem by default."""
@@ -53,9 +54,10 @@ def _decode_owed(
 ) -> None:
     settings = job.eval
     assert settings
-    of_methods = {setting.name for setting in settings.method_settings()}.intersection(names)
+    of_methods = {setting.name for setting in settings.method_settings(among=names)}
     max_tokens = _max_method_tokens(settings, model.token_format)
-    methods = {name: bind(settings.setting(name), max_tokens) for name in names}
+    code = UserCode()
+    methods = {name: bind(settings.setting(name), max_tokens, code) for name in names}
     evaluation = Evaluation(methods, settings.samples, with_votes=bool(of_methods))
 
     async def solve(problem: ProblemInProgress) -> list[Transcript]:

@@ -1,13 +1,73 @@
 """From a setting of the job to the function that carries it out."""
 
+import inspect
+from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
+from typing import Any
 
+from s1hpc.errors import UserError
+from s1hpc.evaluate.arguments import checked_arguments
 from s1hpc.generate.runner import BoundMethod
-from s1hpc.settings.methods import MethodSetting
+from s1hpc.settings.methods import MethodSetting, is_users_function
+from s1hpc.store.user_code import UserCode
 
 
-def bind(setting: MethodSetting, max_tokens: int | None = None) -> BoundMethod:
-    name = setting.use.replace("-", "_")
-    function = resolve_name(f"s1hpc.methods.{name}:{name}")
-    return BoundMethod(label=setting.name, function=partial(function, **setting.parameters), max_tokens=max_tokens)
+def bind(setting: MethodSetting, max_tokens: int | None = None, code: UserCode | None = None) -> BoundMethod:
+    """Settings that are bound with the same `code` share their files' modules."""
+    code = code or UserCode()
+    function = _method(setting, code)
+    arguments = checked_arguments(function, setting)
+    for name, value in setting.parameters.items():
+        if is_users_function(value):
+            arguments[name] = code.function(value, *_about_argument(setting, name))
+    return BoundMethod(label=setting.label, function=partial(function, **arguments), max_tokens=max_tokens)
+
+
+def check_built_in(setting: MethodSetting, temperature: float, option: str) -> None:
+    """`option` is how the user sets the temperature."""
+    checked_arguments(_built_in(setting.use), setting)
+    if temperature == 0 and traces_drawn(setting) > 1:
+        raise UserError(
+            f"method {setting.label} draws several traces, and at temperature 0 they are all alike; "
+            f"set {option} to 0.6, for example"
+        )
+
+
+def traces_drawn(setting: MethodSetting) -> int:
+    """At most, by its argument `k`. A user's default is not known, since the file would have to be run."""
+    traces = setting.parameters.get("k")
+    if traces is None and setting.is_built_in:
+        parameter = inspect.signature(_built_in(setting.use)).parameters.get("k")
+        traces = parameter.default if parameter else None
+    return traces if isinstance(traces, int) else 1
+
+
+def _built_in(use: str) -> Callable[..., Any]:
+    name = use.replace("-", "_")
+    function: Callable[..., Any] = resolve_name(f"s1hpc.methods.{name}:{name}")
+    return function
+
+
+def require_functions_defined(setting: MethodSetting, code: UserCode) -> None:
+    """Those among its arguments, whose files are not run."""
+    for name, value in setting.parameters.items():
+        if is_users_function(value):
+            code.require_defined(value, *_about_argument(setting, name))
+
+
+def _method(setting: MethodSetting, code: UserCode) -> Callable[..., Any]:
+    if setting.is_built_in:
+        return _built_in(setting.use)
+    name = setting.use.rpartition(":")[2]
+    function = code.function(setting.use, f"method {setting.label}", f"async def {name}(problem)")
+    forms = (function, inspect.unwrap(function), type(function).__call__)
+    if not any(inspect.iscoroutinefunction(form) for form in forms):
+        raise UserError(f"method {setting.label}: {name} is not async; write `async def`, and `await` the model")
+    return function
+
+
+def _about_argument(setting: MethodSetting, name: str) -> tuple[str, str]:
+    """What a message about it starts with, and how such a function begins."""
+    function = setting.parameters[name].rpartition(":")[2]
+    return f"{name} of method {setting.label}", f"def {function}(...)"

@@ -1,15 +1,13 @@
 """Loads a benchmark's own grading function, named as `file.py:function`."""
 
 import inspect
-import runpy
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from s1hpc.data.rows import Problem
 from s1hpc.errors import UserError
-from s1hpc.grading.neighbours import Neighbours
 from s1hpc.store.transcripts import Verdict
+from s1hpc.store.user_code import UserCode, one_line
 
 _SIGNATURE = "def grade(gold, response, extracted, question) -> bool | None"
 _OFFERED = ("gold", "response", "extracted", "question")
@@ -21,17 +19,9 @@ CustomGrader = Callable[[Problem, str, str | None], Verdict]
 
 def load_grader(name: str) -> CustomGrader:
     """The function is passed, by name, those of the offered arguments that it declares."""
-    path, _, attribute = name.rpartition(":")
-    if not path.endswith(".py") or not attribute.isidentifier():
-        raise UserError(f"grader {name}: write it as file.py:function")
-    neighbours = Neighbours(Path(path).absolute().parent)
-    try:
-        with neighbours.importable():
-            function = runpy.run_path(path).get(attribute)
-    except Exception as error:
-        raise UserError(f"grader {name}: cannot load the file: {_one_line(error)}") from error
-    if not callable(function):
-        raise UserError(f"grader {name}: the file has no function {attribute}; define `{_SIGNATURE}`")
+    code = UserCode()
+    function = code.function(name, purpose=f"grader {name}", example=_SIGNATURE)
+    neighbours = code.neighbours(name)
     wanted = _wanted_arguments(name, function)
 
     def grade(problem: Problem, response: str, extracted: str | None) -> Verdict:
@@ -42,7 +32,7 @@ def load_grader(name: str) -> CustomGrader:
             with neighbours.importable():
                 result = function(**arguments)
         except Exception as error:
-            raise UserError(f"grader {name} failed {where}: {_one_line(error)}; fix it and run again") from error
+            raise UserError(f"grader {name} failed {where}: {one_line(error)}; fix it and run again") from error
         if result not in (True, False, None):
             raise UserError(f"grader {name} returned {result!r:.40} {where}; return True, False or None")
         return _VERDICTS[result]
@@ -62,7 +52,3 @@ def _wanted_arguments(name: str, function: Callable[..., Any]) -> list[str]:
     if "response" not in wanted and "extracted" not in wanted:
         raise UserError(f"grader {name} takes neither response nor extracted; define `{_SIGNATURE}`")
     return wanted
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())

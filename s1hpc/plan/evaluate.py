@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from s1hpc.plan.methods import check_built_ins, method_keys, method_traces
 from s1hpc.plan.planner import (
     START_MINUTES,
     TIME_MARGIN,
@@ -14,6 +15,7 @@ from s1hpc.plan.planner import (
 )
 from s1hpc.settings.eval_models import EvalModel, eval_models
 from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval, key_arguments
+from s1hpc.settings.methods import users_files
 from s1hpc.store.steps import Allocation, Role
 
 TEXT = ("system", "prompt", "context", "max_answer")
@@ -34,6 +36,7 @@ def add_steps(plan: Planner) -> str:
     """Returns the last step."""
     settings = plan.job.eval
     assert settings
+    check_built_ins(settings)
     sources = settings.sources()
     ungraded = [source.model_copy(update={"tolerance": None, "grader": None}) for source in sources]
     benchmarks = plan.add(
@@ -72,13 +75,26 @@ def _add_model(plan: Planner, settings: Eval, label: str, model: EvalModel, benc
         if replaced:
             weights = [replaced]
             plan.notes.append(f"train/{model.export} is not what training wrote; `{label}` is what it holds now")
+    prompt_fields = settings.key_fields(*TEXT)
+    decoding_fields = [
+        settings.key_fields(*DECODING),
+        key_arguments(settings.engine_arguments),
+        plan.job.seed_of(settings),
+    ]
+    methods = settings.method_settings(among=model.settings)
+    files = users_files(methods)
+    if methods:
+        decoding_fields.append(method_keys(plan, methods))
+    if files:  # The step tries them, and so is done again when they change.
+        prompt_fields["methods"] = decoding_fields[-1]
+
     prompts = plan.add(
         Role.PROMPTS,
         name=f"prompts-{label}",
-        key_fields=settings.key_fields(*TEXT),
+        key_fields=prompt_fields,
         needs=needs,
         arguments={"model": label, "forced": model.settings != ("plain",)},
-        inputs=Inputs(tokenizers=weights, files=[model.format]),
+        inputs=Inputs(tokenizers=weights, files=[model.format, *files]),
     )
 
     name = f"eval-{label}"
@@ -94,14 +110,10 @@ def _add_model(plan: Planner, settings: Eval, label: str, model: EvalModel, benc
     return plan.add(
         Role.DECODE,
         name=name,
-        key_fields=[
-            settings.key_fields(*DECODING),
-            key_arguments(settings.engine_arguments),
-            plan.job.seed_of(settings),
-        ],
+        key_fields=decoding_fields,
         needs=[prompts],
         arguments={"model": label, "settings": list(model.settings)},
-        inputs=Inputs(models=weights),
+        inputs=Inputs(models=weights, files=files),
         shards=shards,
         allocation=allocation,
         estimate=estimate,
@@ -120,18 +132,27 @@ def _most_problems(settings: Eval) -> int:
 
 
 def _tokens_per_problem(settings: Eval, model: EvalModel) -> int:
-    """For each sample: a trunk, a plain generation, and an answer for each setting."""
+    """For each sample: a trunk, a plain generation, and an answer for each budget. Then what methods add."""
+    context = settings.context or DEFAULT_CONTEXT
+    methods = settings.method_settings(among=model.settings)
+    method_names = {method.name for method in methods}
+    budgets = [settings.budget(name) for name in model.settings if name not in method_names]
     trunk = plain = 0
-    of_methods = {setting.name for setting in settings.method_settings()}
-    for budget in (settings.budget(name) for name in model.settings if name not in of_methods):
+    for budget in budgets:
         wanted = max(THINKING_TOKENS + budget.waits * TOKENS_PER_WAIT, budget.minimum)
-        allowed = budget.cap
-        if allowed is None:
-            allowed = settings.context or DEFAULT_CONTEXT
+        allowed = context if budget.cap is None else budget.cap
         if budget.forced:
             trunk = max(trunk, min(wanted, allowed))
         else:
             plain = min(wanted, allowed)
-    answers = len(model.settings) * min(ANSWER_TOKENS, settings.max_answer)
+    answer = min(ANSWER_TOKENS, settings.max_answer)
     samples = settings.samples if settings.temperature else 1
-    return (trunk + plain + answers) * samples
+    tokens = (trunk + plain + len(budgets) * answer) * samples
+    if not methods:
+        return tokens
+
+    whole_trace = min(THINKING_TOKENS, settings.default_cap or context)
+    shared_with_budgets = min(trunk, whole_trace) * samples
+    whole_traces = method_traces(methods, samples, greedy=settings.temperature == 0)
+    own_answers = len(methods) * samples
+    return tokens + whole_traces * (whole_trace + answer) + own_answers * answer - shared_with_budgets

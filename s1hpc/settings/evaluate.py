@@ -1,6 +1,6 @@
 """The `eval` section of a job."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -80,7 +80,7 @@ class Eval(Settings):
     wait_string: str | Annotated[list[str], Field(min_length=1)] = "Wait"
     """What replaces a refused end of thinking; several are used in turn. If it is empty, the end is only suppressed."""
     methods: Annotated[list[MethodEntry], OneOrMany] = []
-    """Test-time methods, built in or your own. Each entry is a curve of the report."""
+    """Test-time methods, built in or your own. Each [entry](#methods) is a curve of the report."""
     max_method_tokens: Annotated[PositiveInt | Literal["auto"], Operational] = "auto"
     """A method that spends more on one sample of a problem stops the step. `auto` is 1,024 whole traces."""
     method_timeout: Annotated[PositiveFloat, Operational] = 60
@@ -154,9 +154,10 @@ class Eval(Settings):
         """In the order of the tables."""
         return [budget.name for budget in self.budgets()] + [setting.name for setting in self.method_settings()]
 
-    def method_settings(self) -> list[MethodSetting]:
-        """Those of `methods`."""
-        return [setting for entry in self.methods for setting in entry.settings()]
+    def method_settings(self, among: Collection[str] | None = None) -> list[MethodSetting]:
+        """Those of `methods`, or only those that are named `among` a model's settings."""
+        settings = [setting for entry in self.methods for setting in entry.settings()]
+        return [setting for setting in settings if among is None or setting.name in among]
 
     def budget(self, name: str) -> Budget:
         """A setting by its name. `plain` is always known, since the baseline uses it."""

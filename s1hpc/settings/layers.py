@@ -8,6 +8,7 @@ from typing import Any
 
 from s1hpc.errors import UserError
 from s1hpc.settings.files import read_yaml, shipped
+from s1hpc.settings.methods import is_users_function
 
 Layer = dict[str, Any]
 
@@ -18,7 +19,7 @@ PATH_KEYS = {"path", "grader"}
 """Their values are always paths."""
 OPAQUE_KEYS = {"columns", "engine_arguments", "env", "sbatch"}
 """The keys within these are the user's own, and so not to be taken for settings."""
-REPLACED_WHOLE = {*PLACE_KEYS, "columns"}
+REPLACED_WHOLE = {*PLACE_KEYS, "columns", "methods"}
 """Mappings that are one value, and not a section whose keys merge."""
 FILE_ENDINGS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".gz", ".txt", ".yaml", ".yml")
 
@@ -80,11 +81,41 @@ def _has_bare_heading(path: Path, section: str) -> bool:
 
 def anchor(value: Any, folder: Path, key: str = "") -> Any:
     """Make paths absolute. Hub ids stay, and so do our own names: a folder called `base` is `./base`."""
+    if key == "methods":
+        return _anchor_functions(value, folder)
     if isinstance(value, dict) and key not in OPAQUE_KEYS:
         return {name: anchor(item, folder, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [anchor(item, folder, key) for item in value]
     if _is_path(value, folder, key):
+        return os.path.normpath(folder / Path(value).expanduser())
+    return value
+
+
+def _anchor_functions(value: Any, folder: Path) -> Any:
+    """A method's arguments are its own. Whatever they are called, only `file.py:function` is a path."""
+    if isinstance(value, list | tuple):
+        return [_anchor_functions(entry, folder) for entry in value]
+    if not isinstance(value, dict):
+        return _anchor_function(value, folder)
+    entry = {name: _anchor_function(item, folder) for name, item in value.items()}
+    if "name" in value:
+        entry["name"] = value["name"]
+    if isinstance(value.get("grid"), dict):
+        entry["grid"] = {name: _anchor_axis(values, folder) for name, values in value["grid"].items()}
+    return entry
+
+
+def _anchor_axis(values: Any, folder: Path) -> Any:
+    if isinstance(values, list | tuple):
+        return [_anchor_function(value, folder) for value in values]
+    return _anchor_function(values, folder)
+
+
+def _anchor_function(value: Any, folder: Path) -> Any:
+    if isinstance(value, Path):
+        value = str(value)
+    if is_users_function(value):
         return os.path.normpath(folder / Path(value).expanduser())
     return value
 

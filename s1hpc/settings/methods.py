@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeGuard
 
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
@@ -29,6 +31,22 @@ class MethodSetting:
     use: str
     parameters: dict[str, Any]
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.use in BUILT_IN_METHODS
+
+    @property
+    def users_functions(self) -> list[str]:
+        """Each `file.py:function` that it names, as the method or as an argument."""
+        return [value for value in (self.use, *self.parameters.values()) if is_users_function(value)]
+
+    @property
+    def label(self) -> str:
+        """For messages: its name, and the user's files."""
+        if not self.users_functions:
+            return self.name
+        return f"{self.name} [{', '.join(users_files([self]))}]"
+
 
 class MethodEntry(Settings):
     """Every other key is an argument of the function. A plain string stands for `use`."""
@@ -50,11 +68,18 @@ class MethodEntry(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.use not in BUILT_IN_METHODS and not USERS_FUNCTION.fullmatch(self.use):
+        if self.use not in BUILT_IN_METHODS and not is_users_function(self.use):
+            close = get_close_matches(self.use, BUILT_IN_METHODS, n=1)
+            if close and ".py" not in self.use:
+                raise ValueError(f"there is no method {self.use}; did you mean {close[0]}?")
             raise ValueError(f"there is no method {self.use}; give file.py:function, or {', '.join(BUILT_IN_METHODS)}")
         for argument in self.grid:
             if argument in self.arguments:
                 raise ValueError(f"{argument} is both an argument and in the grid; remove one")
+        for argument, values in self.grid.items():
+            distinct = {json.dumps(value) for value in values}
+            if len({_in_a_name(value) for value in values}) < len(distinct):
+                raise ValueError(f"two values of {argument} have the same file name and function; rename one")
         return self
 
     @property
@@ -77,9 +102,19 @@ class MethodEntry(Settings):
         return list(by_name.values())
 
 
+def is_users_function(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and USERS_FUNCTION.fullmatch(value) is not None
+
+
+def users_files(settings: Iterable[MethodSetting]) -> list[str]:
+    """Each file once."""
+    functions = [function for setting in settings for function in setting.users_functions]
+    return list(dict.fromkeys(function.rpartition(":")[0] for function in functions))
+
+
 def without_folder(value: object) -> object:
     """A user's function as `file.py:function`. Where its file lies is part of no name and no key."""
-    if isinstance(value, str) and USERS_FUNCTION.fullmatch(value):
+    if is_users_function(value):
         return Path(value).name
     return value
 

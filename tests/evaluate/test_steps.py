@@ -91,7 +91,8 @@ def test_transcripts_and_grades(evaluate, engines):
         ("wait2", "\nI make it 3 and no more than thatWait, yesWait, yes", "model", "\nAnswer: 3"),
     ]
     assert [first.trunk[start:end] for start, end in first.waits] == ["Wait", "Wait"]
-    assert first.decoded_tokens == first.replies[-1].thinking_tokens + sum(each.answer_tokens for each in first.replies)
+    written_thinking = first.replies[-1].thinking_tokens - len(first.waits)
+    assert first.decoded_tokens == written_thinking + sum(each.answer_tokens for each in first.replies)
     [engine] = engines
     assert len({request.priority // 2 for request in engine.requests}) == 3, "repeats are decoded once"
     verdicts = {(grade.setting, grade.verdict) for grade in stored_grades(results["grade"].folder)}
