@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from s1hpc.claude.cancelling import cancel_batches
 from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import slurm
 from s1hpc.launch import status as watching
@@ -211,7 +212,7 @@ def cancel(run: RunPath) -> list[str]:
             raise UserError(f"process {claimant['pid']} on {claimant['host']} is working on the run; cancel it there")
         os.kill(claimant["pid"], signal.SIGTERM)
         ended.append(f"process {claimant['pid']}")
-    return ended
+    return ended + [f"Claude batch {batch_id}" for batch_id in cancel_batches(opened)]
 
 
 def reset(run: RunPath, step: str) -> list[str]:

@@ -17,12 +17,14 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import get_args
 from unittest import mock
 from urllib.parse import parse_qsl, urlsplit
 
+from anthropic.types import Model
+
 KEY = "dummy-key-for-loopback"
 BATCHES = "/v1/messages/batches"
-MODELS = "/v1/models/"
 EXPIRED, CANCELED = "expired", "canceled"
 HANG_UP = object()
 ERROR_TYPES = {
@@ -31,10 +33,26 @@ ERROR_TYPES = {
     402: "billing_error",
     403: "permission_error",
     404: "not_found_error",
+    405: "invalid_request_error",
     413: "request_too_large",
     429: "rate_limit_error",
     500: "api_error",
+    501: "api_error",
+    503: "api_error",
     529: "overloaded_error",
+}
+MODELS = get_args(get_args(Model)[0])
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+FEWER_EFFORTS = {
+    "claude-haiku-4-5": (),
+    "claude-opus-4-5": ("low", "medium", "high"),
+    "claude-opus-4-6": ("low", "medium", "high", "max"),
+    "claude-sonnet-4-6": ("low", "medium", "high", "max"),
+}
+# From https://platform.claude.com/docs/en/build-with-claude/structured-outputs/schema-rules
+SCHEMA_KEYWORDS = {
+    *("type", "enum", "const", "default", "title", "description", "format", "pattern", "items", "minItems"),
+    *("properties", "required", "additionalProperties", "anyOf", "allOf", "$ref", "$defs", "definitions"),
 }
 
 
@@ -54,6 +72,10 @@ class Request:
     @property
     def schema(self):
         return self.params["output_config"]["format"]["schema"]
+
+    @property
+    def is_trial(self):
+        return self.params["max_tokens"] == 1
 
     @property
     def case(self):
@@ -85,6 +107,42 @@ class Failure:
 
 
 SPEND_CAP = Failure(429, "You have reached your monthly usage threshold.", "enforced_spend_limit_reached")
+DISABLED = Failure(400, "This organization has been disabled.")
+
+
+def refusal_of(params):
+    """How the API refuses these parameters, if it does."""
+    if set(params) - {"model", "max_tokens", "system", "messages", "output_config"}:
+        return Failure(400, "Extra inputs are not permitted.")
+    model, config = params["model"], params["output_config"]
+    if model not in MODELS:
+        return Failure(404, f"model: {model}")
+    efforts = FEWER_EFFORTS.get(re.sub(r"-\d{8}$", "", model), EFFORTS)
+    if "effort" in config and config["effort"] not in efforts:
+        return Failure(400, f"This model does not support effort level {config['effort']}.")
+    if not params["messages"][0]["content"].strip():
+        return Failure(400, "Text must not be empty.")
+    for fault in schema_faults(config["format"]["schema"]):
+        return Failure(400, f"output_config.format.schema: {fault}")
+    return None
+
+
+def schema_faults(schema):
+    for keyword in sorted(schema.keys() - SCHEMA_KEYWORDS):
+        yield f"{keyword} is not supported"
+    if schema.get("type") == "object" and schema.get("additionalProperties") is not False:
+        yield "additionalProperties must be false"
+    if schema.get("minItems", 0) > 1:
+        yield "minItems must be 0 or 1"
+    if any(isinstance(value, dict | list) for value in schema.get("enum", [])):
+        yield "enum takes no objects or arrays"
+    parts = [*schema.get("anyOf", []), *schema.get("allOf", [])]
+    for keyword in ("properties", "$defs", "definitions"):
+        parts += schema.get(keyword, {}).values()
+    if "items" in schema:
+        parts.append(schema["items"])
+    for part in parts:
+        yield from schema_faults(part)
 
 
 @dataclass
@@ -92,6 +150,9 @@ class Batch:
     results: list
     polls_left: float
     """How many more times it is retrieved as in progress."""
+    requests: dict = field(default_factory=dict)
+    """By `custom_id`."""
+    canceling: bool = False
     archived: bool = False
     unlisted: int = 0
     """How many more listings leave it out."""
@@ -103,20 +164,24 @@ def route_of(method, path):
     fixed = {("POST", "/v1/messages"): "message", ("POST", BATCHES): "create", ("GET", BATCHES): "list"}
     if (method, path) in fixed:
         return fixed[method, path]
-    if path.startswith(MODELS):
-        return "model"
+    if not path.startswith(BATCHES):
+        return "unknown"
+    if path.endswith("/cancel"):
+        return "cancel"
     if path.endswith("/results"):
         return "results"
     return "retrieve"
 
 
 class ClaudeServer:
-    """Its routes are `model`, `message`, `create`, `list`, `retrieve` and `results`."""
+    """Its routes are `message`, `create`, `list`, `retrieve`, `results` and `cancel`."""
 
     def __init__(self, reply, *, polls=0, max_requests=100_000, max_bytes=256_000_000, usage=(100, 50)):
         self.reply, self.polls, self.usage = reply, polls, usage
         self.max_requests, self.max_bytes = max_requests, max_bytes
         self.billed = []
+        self.trials = []
+        """Also billed, but too short for a reply, and so never put to the function."""
         self.calls = []
         self.batches = {}
         self.failures = defaultdict(deque)
@@ -125,6 +190,8 @@ class ClaudeServer:
         """Called before a call takes effect. If it returns anything, that is sent and the call has no effect."""
         self.after = lambda route: None
         """Called once a call has taken effect. What it returns, if anything, is sent in place of the response."""
+        self.done_before_cancel = 0
+        """How many of a batch's requests are answered, and billed, by the time that it is cancelled."""
         self.cut_results = 0
         """How many more downloads of results break off half way."""
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
@@ -150,7 +217,7 @@ class ClaudeServer:
     def dollars(self):
         """The bill, at $2 and $10 for a million tokens and half of that in batches."""
         each = (2 * self.usage[0] + 10 * self.usage[1]) / 1e6
-        return sum(each / 2 if request.batched else each for request in self.billed)
+        return sum(each / 2 if request.batched else each for request in self.billed + self.trials)
 
     def add_foreign_batch(self, length, polls=0):
         """Another user's batch in the same workspace."""
@@ -178,15 +245,17 @@ class ClaudeServer:
     def _respond(self, route, path, query, body):
         if route == "message":
             return self._message(Request(json.loads(body), batched=False))
-        if route == "model":
-            return {"type": "model", "id": path.removeprefix(MODELS)}
+        if route == "unknown":
+            return Failure(404, "Not found.")
         if route == "create":
             return self._create(body)
         if route == "list":
             return self._list(int(query.get("limit", 20)), query.get("after_id"))
-        batch = self.batches.get(path.removeprefix(f"{BATCHES}/").removesuffix("/results"))
+        batch = self.batches.get(path.removeprefix(f"{BATCHES}/").partition("/")[0])
         if batch is None:
             return Failure(404, "No such batch.")
+        if route == "cancel":
+            return self._cancel(batch)
         if route == "retrieve":
             description = self._describe(batch)
             batch.polls_left = max(batch.polls_left - 1, 0)
@@ -196,15 +265,14 @@ class ClaudeServer:
         return batch.results
 
     def _message(self, request):
-        if set(request.params) - {"model", "max_tokens", "system", "messages", "output_config"}:
-            return Failure(400, "Extra inputs are not permitted.")
-        if not request.text.strip() or request.schema.get("additionalProperties") is not False:
-            return Failure(400, "Text must not be empty, and objects need additionalProperties: false.")
-        reply = self.reply(request)
+        refusal = refusal_of(request.params)
+        if refusal:
+            return refusal
+        reply = Stop("max_tokens") if request.is_trial else self.reply(request)
         if isinstance(reply, Failure | str):
             return reply
         stop = reply if isinstance(reply, Stop) else Stop("end_turn", json.dumps(reply))
-        self.billed.append(request)
+        (self.trials if request.is_trial else self.billed).append(request)
         content = [{"type": "thinking", "thinking": "Let me compare them.", "signature": "c2ln"}]
         if stop.text:
             content.append({"type": "text", "text": stop.text})
@@ -226,14 +294,25 @@ class ClaudeServer:
         ids = {item["custom_id"] for item in items if re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", item["custom_id"])}
         if not 0 < len(items) <= self.max_requests or len(ids) < len(items):
             return Failure(400, "Too many or too few requests, or a bad or repeated custom_id.")
-        results = [{"custom_id": item["custom_id"], "result": self._result(item["params"])} for item in items]
+        requests = {item["custom_id"]: Request(item["params"], batched=True) for item in items}
+        results = [{"custom_id": name, "result": self._result(request)} for name, request in requests.items()]
         random.Random(0).shuffle(results)
-        batch = Batch(results, self.polls)
+        batch = Batch(results, self.polls, requests)
         self.batches[batch.id] = batch
         return self._describe(batch, new=True)
 
-    def _result(self, params):
-        reply = self._message(Request(params, batched=True))
+    def _cancel(self, batch):
+        if not batch.polls_left:
+            return Failure(400, "The batch has already ended.")
+        for item in batch.results[self.done_before_cancel :]:
+            if item["result"]["type"] == "succeeded":
+                self.billed.remove(batch.requests[item["custom_id"]])
+            item["result"] = {"type": CANCELED}
+        batch.canceling, batch.polls_left = True, 1
+        return self._describe(batch)
+
+    def _result(self, request):
+        reply = self._message(request)
         if isinstance(reply, Failure):
             return {"type": "errored", "error": reply.body}
         if reply in (EXPIRED, CANCELED):
@@ -257,10 +336,11 @@ class ClaudeServer:
         ended = not new and not batch.polls_left
         kinds = [item["result"]["type"] if ended else "processing" for item in batch.results]
         now = datetime.now(UTC).isoformat()
+        running = "canceling" if batch.canceling else "in_progress"
         return {
             "id": batch.id,
             "type": "message_batch",
-            "processing_status": "ended" if ended else "in_progress",
+            "processing_status": "ended" if ended else running,
             "request_counts": {
                 kind: kinds.count(kind) for kind in ("processing", "succeeded", "errored", CANCELED, EXPIRED)
             },
@@ -268,7 +348,7 @@ class ClaudeServer:
             "expires_at": (batch.created + timedelta(days=1)).isoformat(),
             "ended_at": now if ended else None,
             "archived_at": now if batch.archived else None,
-            "cancel_initiated_at": None,
+            "cancel_initiated_at": now if batch.canceling else None,
             "results_url": f"{self.url}{BATCHES}/{batch.id}/results" if ended else None,
         }
 

@@ -8,8 +8,6 @@ finds it among the workspace's newer batches of the same length.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import anthropic
@@ -17,12 +15,13 @@ from anthropic import APIRequest, APIResponse, CallNext
 from anthropic.types.messages import MessageBatch
 
 from s1hpc.claude.cache import ReplyCache
-from s1hpc.claude.connection import KEY, RESUME
+from s1hpc.claude.connection import KEY, NOT_IMPLEMENTED, RESUME
+from s1hpc.claude.orders import Order, OrderBook
 from s1hpc.claude.records import ClaudeRequest, StoredReply
 from s1hpc.claude.spending import affordable, check_forecast
 from s1hpc.errors import UserError, WorkError
 from s1hpc.settings.claude import Claude
-from s1hpc.store.files import read_json, unique_id, write_json
+from s1hpc.store.files import unique_id
 
 MAX_REQUESTS = 100_000
 # Half of the API's limit, because the SDK holds the body in memory more than once.
@@ -30,21 +29,6 @@ MAX_BYTES = 128_000_000
 ENVELOPE_BYTES = 64  # What surrounds each request in a batch: its `custom_id`, mostly.
 TRIES = 2  # The batches that one request may fail in.
 LOOKS_FOR_A_LOST_BATCH = 3
-
-
-@dataclass(kw_only=True)
-class Order:
-    """The record on disk of a batch that is about to be created, or is not yet collected."""
-
-    name: str
-    length: int
-    since: float
-    """When the workspace's newest batch was created, before this one, by the API's clock."""
-    run: str
-    settings: dict[str, Any]
-    """Those under which it was placed; whoever collects it may have others."""
-    batch: str | None = None
-    """Its id, once the API has confirmed it."""
 
 
 class Unconfirmed(Exception):
@@ -57,8 +41,10 @@ class Batches:
     def __init__(self, api: anthropic.Anthropic, cache: ReplyCache) -> None:
         self._api = api.messages.batches
         self._create = api.with_middleware(_never_twice).messages.batches.create
+        self._api_despite_stop = api.with_options(middleware=[])
         self._cache = cache
-        self._orders = cache.folder / "orders"
+        self._orders = OrderBook(cache.task.cache)
+        self._earlier_cancellation = self._orders.last_cancellation(cache.run_id)
         self._failures = Counter[str]()
         self._unconfirmed = 0
 
@@ -76,16 +62,24 @@ class Batches:
 
     def collect(self) -> None:
         """Wait for every open order, whichever process placed it, and store its replies."""
-        for path in sorted(self._orders.glob("[!.]*.json")):
-            order = Order(**read_json(path))
+        for order in self._orders.open_orders():
             batch = self._wait_for(order)
             if batch is None:  # It was never created.
-                path.unlink()
+                self._orders.close(order)
                 continue
             self._store(order, batch)
-            path.unlink()
-            if batch.request_counts.canceled:
+            self._orders.close(order)
+            self._end_if_cancelled()
+            if batch.request_counts.canceled and not self._orders.was_cancelled(order):
                 raise WorkError(f"someone cancelled batch {batch.id}; the same command sends its open requests again")
+
+    def _is_cancelled(self) -> bool:
+        """Whether `s1hpc cancel` has come since this step began. Its signal may take a minute longer."""
+        return self._orders.last_cancellation(self._cache.run_id) != self._earlier_cancellation
+
+    def _end_if_cancelled(self) -> None:
+        if self._is_cancelled():
+            raise WorkError(f"the run was cancelled; {RESUME}")
 
     def _is_fit(self, request: ClaudeRequest) -> bool:
         """What keeps failing in batches is left to a direct call, which gets a reply or a reason."""
@@ -102,9 +96,6 @@ class Batches:
             if self._unconfirmed > self._cache.settings.retries:
                 raise WorkError(f"the Claude API does not confirm new batches; try later: {RESUME}") from None
 
-    def _path(self, order: Order) -> Path:
-        return self._orders / f"{order.name}.json"
-
     def _place(self, requests: Sequence[ClaudeRequest]) -> None:
         self._cache.report(f"sending a batch of {len(requests):,}")
         newest = self._api.list(limit=1).data
@@ -116,11 +107,12 @@ class Batches:
             settings=self._cache.settings.model_dump(include={"model", "prices", "max_tokens"}),
         )
         items: list[Any] = [{"custom_id": f"{order.name}-{each.key}", "params": each.params} for each in requests]
-        write_json(self._path(order), order)
+        self._end_if_cancelled()
+        self._orders.save(order)
         try:
             order.batch = self._create(requests=items).id
         except anthropic.APIStatusError as error:
-            self._path(order).unlink()
+            self._orders.close(order)
             too_large = error.status_code == 413 or error.error_code == "request_json_values_limit_exceeded"
             if not too_large or len(requests) == 1:
                 raise
@@ -128,8 +120,15 @@ class Batches:
             self._place(requests[:half])
             self._place(requests[half:])
         else:
-            write_json(self._path(order), order)
+            self._orders.save(order)
             print(f"Claude: created batch {order.batch} with {order.length:,} requests", flush=True)
+            if self._is_cancelled():  # During the upload, when the batch had no id to cancel it by.
+                self._withdraw(order)
+
+    def _withdraw(self, order: Order) -> None:
+        self._orders.note_cancellation(order.run)
+        cancel_batch(self._api_despite_stop, str(order.batch))
+        self._end_if_cancelled()
 
     def _wait_for(self, order: Order) -> MessageBatch | None:
         """The order's batch once it has ended, or `None` if it was never created."""
@@ -144,7 +143,7 @@ class Batches:
         except anthropic.NotFoundError:
             raise UserError(
                 f"batch {order.batch} is not in the workspace of this {KEY}; use the key that created it, "
-                f"or delete {self._path(order)} to pay for its requests again"
+                f"or delete {self._orders.path(order)} to pay for its requests again"
             ) from None
 
     def _find_lost(self, order: Order) -> MessageBatch | None:
@@ -210,6 +209,17 @@ class Batches:
         print(f"Claude: batch {batch.id} answered {len(replies):,} of {order.length:,} requests", flush=True)
 
 
+def cancel_batch(api: anthropic.Anthropic, batch_id: str) -> bool:
+    """Returns whether it was still running. What it has answered so far is billed, and can be collected."""
+    if api.messages.batches.retrieve(batch_id).processing_status != "in_progress":
+        return False
+    try:
+        api.messages.batches.cancel(batch_id)
+    except anthropic.BadRequestError:  # It has just ended.
+        return False
+    return True
+
+
 def _within_limits(requests: Sequence[ClaudeRequest]) -> Iterator[list[ClaudeRequest]]:
     """The requests in groups that each fit one batch."""
     group: list[ClaudeRequest] = []
@@ -231,6 +241,8 @@ def _never_twice(request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         response = call_next(request)
     except anthropic.APIConnectionError:
         raise Unconfirmed from None
+    if response.status_code == NOT_IMPLEMENTED:
+        return response
     if response.status_code >= 500 or response.status_code in (408, 409):
         response.close()
         raise Unconfirmed

@@ -69,22 +69,27 @@ def _take_turn(cache: ReplyCache) -> Iterator[None]:
 
 
 def _buy(cache: ReplyCache) -> None:
-    """Get the missing replies: from batches that are already paid for, from new batches, and by direct calls."""
     # These import the SDK, which takes seconds.
     from s1hpc.claude.batches import Batches
     from s1hpc.claude.connection import connect
     from s1hpc.claude.direct import call_directly
+    from s1hpc.claude.outages import through_outages
 
     settings = cache.settings
-    with connect(settings, cache.task) as api:
+    with connect(settings, cache.task.check_stop) as api:
         batches = Batches(api, cache)
-        batches.collect()
-        check_forecast(cache)
-        if settings.uses_batches(len(cache.missing())):
-            # A batch reports a bad model or setting only when it ends, which can take a day.
-            shortest = min(cache.missing(), key=lambda request: request.size)
-            call_directly(api, [shortest], cache)
-            batches.buy_missing()
-        while cache.missing():
-            call_directly(api, cache.missing(), cache)
+
+        def purchase() -> None:
+            """Get the missing replies: from batches that are paid for, from new batches, and by direct calls."""
+            batches.collect()
+            check_forecast(cache)
+            if settings.uses_batches(len(cache.missing())):
+                # A batch reports a bad model or setting only when it ends, which can take a day.
+                shortest = min(cache.missing(), key=lambda request: request.size)
+                call_directly(api, [shortest], cache)
+                batches.buy_missing()
+            while cache.missing():
+                call_directly(api, cache.missing(), cache)
+
+        through_outages(purchase, cache)
     cache.report("Claude has answered")

@@ -1,27 +1,41 @@
 """The SDK's client, set up so that it can be stopped and each failure ends in one line that is free of the key."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import anthropic
 import httpx2
 from anthropic import APIRequest, APIResponse, APIStatusError, CallNext
 
+from s1hpc.claude.cache import ReplyCache
+from s1hpc.claude.records import ClaudeRequest, StoredReply
+from s1hpc.claude.spending import can_afford
 from s1hpc.errors import UserError, WorkError
 from s1hpc.settings.claude import Claude
 from s1hpc.store.task import Task
 
 KEY = "ANTHROPIC_API_KEY"
+ADDRESS = "ANTHROPIC_BASE_URL"
+NOT_IMPLEMENTED = 501
 SPEND_LIMIT = "spend_limit_reached"
 LONGEST_RETRY_SECONDS = 60
 LONGEST_QUOTE = 300
+TRIAL_SCHEMA = {
+    "type": "object",
+    "properties": {"ok": {"type": "boolean"}},
+    "required": ["ok"],
+    "additionalProperties": False,
+}
 RESUME = "the same command resumes, and the replies so far are kept"
 
 
 @contextmanager
-def connect(settings: Claude, task: Task) -> Iterator[anthropic.Anthropic]:
+def connect(
+    settings: Claude, check_stop: Callable[[], None] = lambda: None, address: str | None = None
+) -> Iterator[anthropic.Anthropic]:
+    """`check_stop` is called before each attempt. Without an `address`, the SDK finds one in the environment."""
     key = os.environ.get(KEY, "").strip()
     if not key:
         raise UserError(f"this step asks Claude, but {KEY} is not set; export it, or judge by rules")
@@ -29,13 +43,14 @@ def connect(settings: Claude, task: Task) -> Iterator[anthropic.Anthropic]:
         raise UserError(f"{KEY} holds a line break or another character that no key has; export it again")
 
     def each_attempt(request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
-        task.check_stop()
+        check_stop()
         response = call_next(request)
         if response.status_code >= 400 and _is_not_worth_retrying(response.http_response):
             response.headers["x-should-retry"] = "false"
         return response
 
-    with anthropic.Anthropic(api_key=key, max_retries=settings.retries, middleware=[each_attempt]) as api:
+    api = anthropic.Anthropic(api_key=key, base_url=address, max_retries=settings.retries, middleware=[each_attempt])
+    with api:
         # `from None`, because a proxy may echo the key, and a traceback would carry that into the log.
         try:
             yield api
@@ -48,22 +63,52 @@ def connect(settings: Claude, task: Task) -> Iterator[anthropic.Anthropic]:
             ) from None
 
 
-def check_key(settings: Claude, task: Task) -> None:
-    """Fail now if the key is missing or refused, or the API is out of reach. The call is free."""
-    with connect(settings, task) as api:
+def check_key(settings: Claude, task: Task, most_requests: int = 0) -> None:
+    """Fail now if the key, the account, the model or its effort would be refused, or the API is out of reach.
+
+    Only a real request tells all that: the list of models is free, but holds retired ones, and gateways lack it.
+    `most_requests` is how many a later step may send, which tells whether it needs batches.
+    """
+    settings = settings.model_copy(update={"max_tokens": 1})
+    trial = ClaudeRequest.build(system="Agree.", text="Ready?", schema=TRIAL_SCHEMA, settings=settings)
+    cache = ReplyCache([], settings, task)
+    if not can_afford(trial, cache):  # Then the later steps can only use stored replies.
+        return
+    with connect(settings, task.check_stop) as api:
         try:
-            api.models.retrieve(settings.model)
-        except anthropic.AuthenticationError:
-            raise
-        except APIStatusError as error:  # A gateway may serve messages and not this route.
-            print(f"Claude: the API did not confirm the model {settings.model} ({error.status_code})", flush=True)
+            message = api.messages.create(**trial.params)
+            cache.add(
+                StoredReply.from_message(message, key=trial.key, settings=settings, run=cache.run_id, batched=False)
+            )
+            if settings.uses_batches(most_requests):
+                api.messages.batches.list(limit=1)
+        except APIStatusError as error:
+            if not is_outage(error):
+                raise
+            print(f"Claude: the API is too busy for a trial ({error.status_code}); going on without one", flush=True)
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the API is out of reach, busy or failing, so that the same call may pass later."""
+    if not isinstance(error, APIStatusError):
+        return isinstance(error, anthropic.APIConnectionError | httpx2.TransportError)
+    if _is_at_spend_cap(error) or error.status_code == NOT_IMPLEMENTED:
+        return False
+    return error.status_code in (408, 409, 429) or error.status_code >= 500
+
+
+def retry_after(response: httpx2.Response) -> float:
+    """The seconds for which the API asks to be left alone."""
+    try:
+        return float(response.headers.get("retry-after", 0))
+    except ValueError:  # The header may hold a date.
+        return 0
 
 
 def _is_not_worth_retrying(response: httpx2.Response) -> bool:
     """The SDK would retry a spend cap like any 429, and sleep through any `retry-after`, deaf to a stop."""
-    with suppress(ValueError):  # The header may hold a date.
-        if float(response.headers.get("retry-after", 0)) > LONGEST_RETRY_SECONDS:
-            return True
+    if retry_after(response) > LONGEST_RETRY_SECONDS or response.status_code == NOT_IMPLEMENTED:
+        return True
     return SPEND_LIMIT.encode() in response.read()
 
 
@@ -76,14 +121,26 @@ def _quote(error: APIStatusError, key: str) -> str:
     return f"{error.status_code}: {one_line[:LONGEST_QUOTE]}"
 
 
+def _is_at_spend_cap(error: APIStatusError) -> bool:
+    return error.status_code == 402 or str(error.error_code).endswith(SPEND_LIMIT)
+
+
 def _explain(error: APIStatusError, said: str, settings: Claude) -> Exception:
-    at_spend_limit = error.error_code is not None and error.error_code.endswith(SPEND_LIMIT)
-    if error.status_code == 402 or at_spend_limit:
+    url = error.request.url
+    is_not_served = error.status_code in (404, 405, NOT_IMPLEMENTED)
+    if _is_at_spend_cap(error):
         return WorkError(f"the Anthropic account has reached its spend cap ({said}); raise it in the Console; {RESUME}")
     if error.status_code in (401, 403):
         return UserError(f"the Claude API refused the key ({said}); check {KEY}")
-    if error.status_code == 404:
+    if is_not_served and url.path.endswith("/messages/batches"):
+        return UserError(
+            f"the API at {url.host} has no Message Batches ({said}); "
+            "call it directly, at twice the price, with --set claude.batch_from=null"
+        )
+    if error.status_code == 404 and "model" in said.lower():
         return UserError(f"the Claude API does not know {settings.model} ({said}); set claude.model to a current one")
+    if is_not_served:
+        return UserError(f"{url.host} does not serve {url.path} ({said}); check {ADDRESS}, which ends before /v1")
     if error.status_code in (400, 413, 422):
         return UserError(f"the Claude API rejected the request ({said}); check the claude settings and the account")
     return WorkError(f"the Claude API is busy or failing ({said}); try later: {RESUME}")

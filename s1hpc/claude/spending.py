@@ -28,16 +28,25 @@ def check_forecast(cache: ReplyCache) -> None:
 
 def affordable(requests: Sequence[ClaudeRequest], cache: ReplyCache, *, batched: bool) -> Sequence[ClaudeRequest]:
     """The first requests that stay within `max_cost` even if every reply runs to `max_tokens`."""
-    settings = cache.settings
     dollars = 0.0
     for count, request in enumerate(requests):
-        dollars += token_cost(settings, request.size + ADDED_INPUT_TOKENS, settings.max_tokens, batched=batched)
+        dollars += _highest_cost(request, cache, batched=batched)
         if dollars <= _dollars_left(cache):
             continue
         if count == 0:
             raise _over_max_cost(cache, f"the next of {len(cache.missing()):,} requests could cost ${dollars:.2f}")
         return requests[:count]
     return requests
+
+
+def can_afford(request: ClaudeRequest, cache: ReplyCache) -> bool:
+    """As a direct call."""
+    return _highest_cost(request, cache, batched=False) <= _dollars_left(cache)
+
+
+def _highest_cost(request: ClaudeRequest, cache: ReplyCache, *, batched: bool) -> float:
+    settings = cache.settings
+    return token_cost(settings, request.size + ADDED_INPUT_TOKENS, settings.max_tokens, batched=batched)
 
 
 def _dollars_left(cache: ReplyCache) -> float:

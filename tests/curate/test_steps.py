@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from claude_server import ClaudeServer, Failure, Stop
+from claude_server import ClaudeServer, Stop
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.generate.replies import PlainReply
 from s1hpc.models.chat import Chat
@@ -228,9 +228,13 @@ def test_a_wrong_key_is_found_before_any_model_runs(curate, models, monkeypatch)
             patch.setenv("ANTHROPIC_API_KEY", "another-dummy")
             curate([row(1)], solvers="o/small", domains="claude")
         assert not models.asked
-        server.failures["model"].append(Failure(404))  # A gateway that serves only messages.
+        with pytest.raises(UserError, match="does not know claude-sonet"):
+            curate(
+                [row(1)], {"claude": {"model": "claude-sonet", "prices": [2, 10]}}, solvers="o/small", domains="claude"
+            )
+        assert not models.asked
         assert curate([row(1)], solvers="o/small", domains="claude").numbers() == {1}
-        assert server.calls == ["model", "model", "message"]
+        assert (len(server.trials), len(server.billed)) == (1, 1)
 
 
 def test_claude_sees_only_open_grades_and_survivors_and_is_paid_once(curate, models):

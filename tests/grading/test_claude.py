@@ -46,7 +46,7 @@ def test_only_a_whole_reply_gives_a_verdict(task, batch_from, capsys):
     with ClaudeServer(lambda request: script[int(request.case["response"])][0]) as server:
         for _ in range(2):
             assert judge(cases, Claude(batch_from=batch_from), task) == [verdict for _, verdict in script]
-    assert len(server.billed) == len(script)
+    assert len(server.billed) == len(script) + 3 * 2  # Three invalid replies were each asked for twice more.
     assert "5 of 11 not judged (malformed: 2, refusal: 1" in capsys.readouterr().out
 
 

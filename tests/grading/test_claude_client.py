@@ -10,13 +10,17 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
+import httpx2
 import pytest
 
-from claude_server import CANCELED, EXPIRED, HANG_UP, KEY, SPEND_CAP, ClaudeServer, Failure, Stop
-from s1hpc.claude import batches
+from claude_server import CANCELED, DISABLED, EXPIRED, HANG_UP, KEY, SPEND_CAP, ClaudeServer, Failure, Stop
+from s1hpc import api
+from s1hpc.claude import batches, cancelling, outages
 from s1hpc.claude.client import Prompt, ask, spent
+from s1hpc.claude.connection import check_key
 from s1hpc.errors import Interrupted, UserError, WorkError
 from s1hpc.settings.claude import Claude
 from s1hpc.store.files import write_json
@@ -100,7 +104,7 @@ def test_a_reply_is_reused_only_for_the_same_question(server, task):
     run(task, ["a"], max_cost=5, max_tokens=50, **BATCHED)
     assert len(server.billed) == 1
     run(task, ["a"], effort=None)
-    run(task, ["a"], model="claude-other", prices=[1, 1])
+    run(task, ["a"], model="claude-opus-5-6", prices=[1, 1])
     ask([Prompt("Other.", "a", SCHEMA), Prompt("Echo.", "a", SCHEMA | {"required": ["echo"]})], Claude(), task)
     assert len(server.billed) == 5
     assert [request.params["output_config"].get("effort", "unset") for request in server.billed[:2]] == ["low", "unset"]
@@ -301,9 +305,12 @@ def test_creation_is_not_tried_for_ever(server, task):
 
 
 def test_a_broken_download_is_fetched_again(server, task):
-    server.cut_results = 1
-    with pytest.raises(WorkError, match="resumes"):
-        run(task, **BATCHED)
+    server.cut_results = 2
+    finishes_and_paid_once(server, task, **BATCHED)
+    assert server.calls.count("results") == 3
+
+
+def test_too_few_results_are_not_taken_for_all(server, task):
     server.after = lambda route: route == "results" and next(iter(server.batches.values())).results[:3]
     with pytest.raises(WorkError, match="only 3 of the 11"):
         run(task, **BATCHED)
@@ -423,6 +430,252 @@ def test_max_cost_covers_the_earlier_steps_of_the_run(server, task):
     run(task, ["a", "b"], max_cost=0.1)
     with pytest.raises(UserError, match=r"has spent \$0\.09"):
         run(task, ["c"], max_cost=0.1)
+
+
+@pytest.mark.parametrize("route", ["list", "retrieve", "results"])
+@pytest.mark.parametrize("failure", [HANG_UP, Failure(500), Failure(429)], ids=["hang-up", "500", "429"])
+def test_an_outage_beyond_the_retries_does_not_end_the_wait_for_a_batch(server, task, route, failure):
+    server.failures[route] += [failure] * 3
+    finishes_and_paid_once(server, task, retries=0, **BATCHED)
+    assert not server.failures[route]
+    assert len(server.batches) == 1
+
+
+def test_a_step_that_resumes_in_an_outage_waits_for_its_batch(server, task):
+    stop_after(server, task, "create")
+    server.failures["retrieve"] += [HANG_UP] * 3
+    finishes_and_paid_once(server, task, retries=0, **BATCHED)
+
+
+def test_an_outage_is_waited_out_for_as_long_as_the_api_asks_but_not_for_ever(server, task, monkeypatch):
+    waits = []
+    monkeypatch.setattr(task.stop, "wait", waits.append)
+    server.failures["retrieve"] += [Failure(429, headers={"retry-after": str(seconds)}) for seconds in (600, 90_000)]
+    with pytest.raises(WorkError, match="busy or failing"):
+        run(task, **BATCHED)
+    assert waits == [600]
+
+    monkeypatch.setattr(outages, "LONGEST_OUTAGE_SECONDS", 0.05)
+    server.before = lambda route: HANG_UP
+    with pytest.raises(WorkError, match="cannot reach"):
+        run(task, retries=0, **BATCHED)
+
+
+@pytest.mark.parametrize("failure", [SPEND_CAP, DISABLED, Failure(401)], ids=["spend cap", "disabled", "key"])
+def test_what_is_no_outage_ends_the_wait_for_a_batch(server, task, failure):
+    server.failures["retrieve"].append(failure)
+    with pytest.raises((UserError, WorkError), match=failure.message):
+        run(task, **BATCHED)
+
+
+def test_a_stop_ends_the_wait_in_an_outage(server, task):
+    def progress(done, total=None, note=""):
+        if "out of reach" in note:
+            task.stop.set()
+
+    server.before = lambda route: route == "retrieve" and HANG_UP
+    with pytest.raises(Interrupted):
+        run(replace(task, progress=progress), retries=0, **BATCHED)
+
+
+def test_direct_calls_wait_out_an_outage_only_while_it_costs_nothing(server, task, monkeypatch):
+    server.before = lambda route: len(server.calls) in (3, 4, 5) and Failure(529)
+    finishes_and_paid_once(server, task, retries=0, concurrency=1)
+
+    send = httpx2.HTTPTransport.handle_request
+    refused = iter([False, True, True, True])
+
+    def refuse_connections(transport, request):
+        if next(refused, False):
+            raise httpx2.ConnectError("refused")
+        return send(transport, request)
+
+    monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", refuse_connections)
+    assert run(task, ["a", "b"], retries=0, concurrency=1) == echoes("ab")
+
+    server.after = lambda route: server.billed[-1].text == "d" and HANG_UP
+    with pytest.raises(WorkError, match="cannot reach"):
+        run(task, ["c", "d"], retries=0, concurrency=1)
+    assert bought(server).count("d") == 1
+
+
+@pytest.mark.parametrize("route", ["list", "create"])
+@pytest.mark.parametrize("status", [404, 405, 501])
+def test_a_gateway_without_batches_is_told_to_go_without(server, task, route, status):
+    server.before = lambda served: served == route and Failure(status, "Not Found")
+    with pytest.raises(UserError, match=r"no Message Batches .* --set claude\.batch_from=null"):
+        run(task, **BATCHED)
+    assert server.calls.count(route) == 1
+    finishes_and_paid_once(server, task, **DIRECT)
+
+
+def test_a_wrong_address_is_not_blamed_on_the_model(server, task, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{server.url}/v1")
+    with pytest.raises(UserError, match=r"does not serve /v1/v1/messages .* check ANTHROPIC_BASE_URL"):
+        run(task)
+
+
+@both_ways
+@pytest.mark.parametrize("invalid", [Stop("schema_enforcement_failed"), Stop("end_turn", "{")], ids=["schema", "JSON"])
+def test_an_invalid_reply_is_asked_for_three_times_in_all(server, task, way, invalid):
+    failures = {TEXTS[0]: 1, TEXTS[4]: 2, TEXTS[11]: 99}
+
+    def reply(request):
+        if bought(server).count(request.text) < failures.get(request.text, 0):
+            return invalid
+        return echo(request)
+
+    server.reply = reply
+    for _ in range(2):
+        assert run(task, **way) == [*echoes()[:11], None]
+    assert Counter(bought(server)) - Counter(TEXTS) == {TEXTS[0]: 1, TEXTS[4]: 2, TEXTS[11]: 2}
+    assert spent(task) == pytest.approx(server.dollars)
+
+
+@pytest.mark.parametrize(
+    ("settings", "failure", "words"),
+    [
+        ({"model": "claude-sonet-5-6"}, None, "does not know claude-sonet-5-6"),
+        ({"model": "claude-3-5-sonnet-20241022"}, None, "set claude.model to a current one"),
+        ({"model": "claude-haiku-4-5"}, None, "does not support effort"),
+        ({"model": "claude-sonnet-4-6", "effort": "xhigh"}, None, "does not support effort"),
+        ({}, DISABLED, "organization has been disabled"),
+        ({}, Failure(400, "Your credit balance is too low."), "credit balance"),
+        ({}, Failure(403), "refused the key"),
+        ({}, SPEND_CAP, "spend cap"),
+        ({"retries": 0}, HANG_UP, "cannot reach"),
+    ],
+)
+def test_the_trial_finds_what_would_stop_a_later_step(server, task, settings, failure, words):
+    server.before = lambda route: failure
+    with pytest.raises((UserError, WorkError), match=words):
+        check_key(Claude(prices=[2, 10], **settings), task)
+
+
+def test_the_trial_is_made_afresh_each_time_and_counts_towards_max_cost(server, task):
+    for _ in range(2):
+        check_key(Claude(), task)
+    check_key(Claude(max_cost=0), task)
+    assert len(server.trials) == 2
+    assert spent(task) == pytest.approx(server.dollars)
+
+
+def test_a_busy_api_passes_the_trial(server, task, capsys):
+    server.before = lambda route: Failure(529)
+    check_key(Claude(retries=0), task)
+    assert "too busy for a trial (529)" in capsys.readouterr().out
+
+
+def test_the_trial_wants_batches_only_of_a_job_that_will_use_them(server, task):
+    server.before = lambda route: route != "message" and Failure(404, "Not Found")
+    check_key(Claude(), task, most_requests=199)
+    with pytest.raises(UserError, match="no Message Batches"):
+        check_key(Claude(), task, most_requests=200)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "string", "maxLength": 5},
+        {"type": "array", "items": {"type": "integer", "minimum": 0}},
+        {"type": "array", "minItems": 2},
+        {"oneOf": [{"type": "string"}]},
+        {"anyOf": [{"type": "object"}]},
+        {"enum": [[1]]},
+    ],
+)
+def test_a_schema_that_the_api_refuses_stops_the_step_and_blames_no_row(server, task, part):
+    with pytest.raises(UserError, match=r"output_config\.format\.schema"):
+        ask([Prompt("Echo.", "a", SCHEMA | {"properties": {"echo": part}})], Claude(), task)
+    assert not list(task.cache.glob("claude/replies/*"))
+
+
+def recorded(task, name, **record):
+    """The task of a run that `cancel` can open, and that shares the cache of run `one`."""
+    run = Run(task.folder / name)
+    with run.editing() as stored:
+        stored.update(job={"share": "one"}, commands=[], owner=run.owner_mark, **record)
+    return replace(task, run=run, cache=run.cache("one"), stop=threading.Event())
+
+
+@pytest.fixture
+def waiting(server, task):
+    """A task that was stopped while its batch runs."""
+    task = recorded(task, "one")
+    server.polls = float("inf")
+    stop_after(server, task, "create")
+    server.polls = 0
+    return task
+
+
+@pytest.mark.parametrize("resumed_by", ["one", "two"])
+def test_cancel_ends_the_batch_and_what_it_had_answered_is_not_bought_again(server, waiting, resumed_by):
+    (batch_id,) = server.batches
+    server.done_before_cancel = 4
+    assert api.cancel(waiting.run.path) == [f"Claude batch {batch_id}"]
+    assert len(server.billed) == 1 + 4
+    assert api.cancel(waiting.run.path) == []
+    assert run(recorded(waiting, resumed_by), **BATCHED) == echoes()
+    assert bought(server) == TEXTS
+
+
+def test_cancel_leaves_a_neighbours_batch_and_needs_no_key_for_an_expired_one(server, waiting, monkeypatch):
+    server.calls.clear()
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert api.cancel(recorded(waiting, "two").run.path) == []
+    monkeypatch.setattr(cancelling, "BATCH_LIFE_SECONDS", -1)
+    assert api.cancel(waiting.run.path) == []
+    assert not server.calls
+
+
+@pytest.mark.parametrize(("key", "words"), [("", "export ANTHROPIC_API_KEY"), ("secret-dummy", "refused the key")])
+def test_cancel_names_the_batch_that_it_could_not_end(server, waiting, monkeypatch, key, words):
+    (batch_id,) = server.batches
+    monkeypatch.setenv("ANTHROPIC_API_KEY", key)
+    with pytest.raises((UserError, WorkError), match=f"{batch_id}.*{words}") as error:
+        api.cancel(waiting.run.path)
+    assert "secret" not in str(error.value)
+
+
+def test_cancel_calls_the_address_in_the_profile_of_ones_own_run_only(server, waiting, monkeypatch):
+    with ClaudeServer(echo) as of_the_shell:
+        recorded(waiting, "one", cluster={"env": {"ANTHROPIC_BASE_URL": server.url}})
+        assert len(api.cancel(waiting.run.path)) == 1
+        assert not of_the_shell.calls
+        monkeypatch.setattr(Run, "is_own", lambda run: False)
+        with pytest.raises(WorkError, match="not in the workspace"):
+            api.cancel(waiting.run.path)
+
+
+@pytest.mark.parametrize("moment", ["list", "create", "retrieve"])
+@pytest.mark.parametrize("signalled", [False, True])
+def test_a_step_that_outlives_cancel_leaves_no_batch_running(server, task, moment, signalled):
+    task = recorded(task, "one")
+
+    def cancel_once(route):
+        if route == moment:
+            server.before = lambda route: None
+            if signalled:
+                task.stop.set()
+            with suppress(WorkError):  # The batch has no id yet.
+                api.cancel(task.run.path)
+
+    server.polls, server.before = float("inf"), cancel_once
+    with pytest.raises((WorkError, Interrupted)):
+        run(task, **BATCHED)
+    assert len(server.billed) == 1
+    server.polls = 0
+    finishes_and_paid_once(server, recorded(task, "one"), **BATCHED)
+
+
+def test_cancel_says_when_a_batch_has_no_known_id(server, task):
+    task = recorded(task, "one")
+    server.after = lambda route: route == "create" and (task.stop.set() or HANG_UP)
+    with pytest.raises(Interrupted):
+        run(task, **BATCHED)
+    with pytest.raises(WorkError, match=r"a batch of 11 requests .* no known id"):
+        api.cancel(task.run.path)
+    assert "cancel" not in server.calls
 
 
 SCRIPT = f"""
