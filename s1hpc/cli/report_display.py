@@ -9,7 +9,7 @@ from rich.text import Text
 
 from s1hpc.cli.table import GAP, Column, render, total_width
 from s1hpc.report.escaping import visible
-from s1hpc.report.findings import overlap_notes, plateau_notes
+from s1hpc.report.findings import overlap_notes, plateau_notes, voting_notes
 from s1hpc.report.summary import Report
 from s1hpc.report.tables import SHARE_COLUMNS, Table, tables
 
@@ -28,7 +28,7 @@ def show_report(report: Report, console: Console) -> None:
         if table.note:
             _print_wrapped(console, table.note, "dim")
 
-    notes = [*plateau_notes(report), *overlap_notes(report, only_found=True)]
+    notes = [*voting_notes(report), *plateau_notes(report), *overlap_notes(report, only_found=True)]
     if notes:
         console.line()
     for note in notes:

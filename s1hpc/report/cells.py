@@ -1,5 +1,6 @@
 """A cell of the scaling table: the answers of one model to one benchmark at one setting."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from s1hpc.report import statistics
 from s1hpc.report.reading import ModelResults, Snapshot
 from s1hpc.settings.evaluate import Budget
 from s1hpc.settings.methods import MethodSetting
-from s1hpc.store.transcripts import Grade
+from s1hpc.store.transcripts import Grade, baseline_size
 
 COLUMNS = (
     "run",
@@ -115,6 +116,16 @@ class Cell:
             return SettingKind.WAIT
         return SettingKind.CAP
 
+    @cached_property
+    def vote_size(self) -> int | None:
+        """How many whole traces it counts, if it is a plain vote."""
+        if not self.method or self.method.use != "vote" or self.method.parameters.get("plain"):
+            return None
+        from s1hpc.methods.vote import vote
+
+        default_size = inspect.signature(vote).parameters["k"].default
+        return int(self.method.parameters.get("k", default_size))
+
     @property
     def complete(self) -> bool:
         return len(self.answers) == self.problems * self.samples
@@ -153,6 +164,14 @@ class Cell:
     def spent_tokens(self) -> float:
         """The mean of all that the model wrote for an answer."""
         return fmean([answer.spent_tokens for answer in self.answers])
+
+    @cached_property
+    def longest_chain(self) -> float | None:
+        """The mean of the tokens that had to be written one after another. Format 1 did not store it."""
+        chains = [answer.longest_chain for answer in self.answers if answer.longest_chain is not None]
+        if len(chains) < len(self.answers):
+            return None
+        return fmean(chains)
 
     @cached_property
     def row(self) -> dict[str, Any]:
@@ -198,20 +217,34 @@ class TokenCounts:
     """What decoding each setting from scratch would have taken."""
 
 
+@dataclass(kw_only=True)
+class RunCells:
+    settings: list[Cell] = field(default_factory=list)
+    """Every cell that the run's settings call for, with the answers that exist."""
+    baseline: list[Cell] = field(default_factory=list)
+    """The plain votes that are stored beside methods. Some problems may lack a size."""
+    tokens: TokenCounts = field(default_factory=TokenCounts)
+
+
 def count_correct(answers: Iterable[GradedReply]) -> int:
     return sum(1 for answer in answers if answer.correct)
 
 
-def read_cells(snapshot: Snapshot) -> tuple[list[Cell], TokenCounts]:
-    """Every cell that the run's settings call for, with the answers that exist."""
-    all_cells: list[Cell] = []
-    tokens = TokenCounts()
+def read_cells(snapshot: Snapshot) -> RunCells:
+    found = RunCells()
     for model in snapshot.models:
-        cells = _empty_cells(snapshot, model)
+        cells = {}
+        for benchmark in snapshot.benchmarks:
+            for setting in model.settings:
+                cells[benchmark, setting] = _empty_cell(snapshot, model, benchmark, setting)
+
         for transcript, grades in snapshot.graded(model):
             problem = snapshot.problem_of(transcript)
-            tokens.decoded += transcript.decoded_tokens
-            for reply in model.replies(transcript):
+            found.tokens.decoded += transcript.decoded_tokens
+            for reply in transcript.replies:
+                place = transcript.benchmark, reply.setting
+                if place not in cells:  # Only the transcripts tell which votes were stored.
+                    cells[place] = _empty_cell(snapshot, model, *place)
                 answer = GradedReply(
                     problem=problem,
                     grade=grades[reply.setting],
@@ -222,31 +255,37 @@ def read_cells(snapshot: Snapshot) -> tuple[list[Cell], TokenCounts]:
                     thinking_cut=reply.ended_by == "cap",
                     answer_cut=reply.answer_ended_by == "cap",
                 )
-                cell = cells[transcript.benchmark, reply.setting]
-                cell.answers.append(answer)
-                tokens.separate += answer.spent_tokens if cell.method else answer.tokens
-        all_cells += cells.values()
-    return all_cells, tokens
+                cells[place].answers.append(answer)
+
+        for cell in cells.values():
+            if cell.setting in model.settings:
+                found.settings.append(cell)
+                found.tokens.separate += _tokens_from_scratch(cell)
+            else:
+                found.baseline.append(cell)
+    return found
 
 
-def _empty_cells(snapshot: Snapshot, model: ModelResults) -> dict[tuple[str, str], Cell]:
-    """A model's cells, by benchmark and setting."""
-    methods = {method.name: method for method in snapshot.eval_settings.method_settings()}
-    cells = {}
-    for benchmark, problems in snapshot.benchmarks.items():
-        for setting in model.settings:
-            method = methods.get(setting)
-            budget = Budget(setting, curve=method.curve) if method else snapshot.eval_settings.budget(setting)
-            cells[benchmark, setting] = Cell(
-                run=snapshot.name,
-                model=model.label,
-                benchmark=benchmark,
-                budget=budget,
-                method=method,
-                problems=len(problems),
-                samples=snapshot.eval_settings.samples,
-            )
-    return cells
+def _empty_cell(snapshot: Snapshot, model: ModelResults, benchmark: str, setting: str) -> Cell:
+    if setting in model.settings:
+        method = snapshot.methods.get(setting)
+    else:
+        method = MethodSetting(name=setting, curve="vote", use="vote", parameters={"k": baseline_size(setting)})
+    return Cell(
+        run=snapshot.name,
+        model=model.label,
+        benchmark=benchmark,
+        budget=Budget(setting, curve=method.curve) if method else snapshot.eval_settings.budget(setting),
+        method=method,
+        problems=len(snapshot.benchmarks[benchmark]),
+        samples=snapshot.eval_settings.samples,
+    )
+
+
+def _tokens_from_scratch(cell: Cell) -> int:
+    if cell.method:
+        return sum(answer.spent_tokens for answer in cell.answers)
+    return sum(answer.tokens for answer in cell.answers)
 
 
 def curves(cells: Iterable[Cell]) -> dict[CurveKey, list[Cell]]:

@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from s1hpc.report import scaling_plots, stage_plots
+from s1hpc.report import scaling_plots, spending_plots, stage_plots
 from s1hpc.report.plot_style import STYLE
 from s1hpc.report.summary import Report
 from s1hpc.store.files import replacing
@@ -17,6 +17,8 @@ from s1hpc.store.files import replacing
 FIGURES: dict[str, Callable[[Report], Figure | None]] = {
     "scaling": scaling_plots.scaling,
     "parallel": scaling_plots.parallel,
+    "spending": spending_plots.spending,
+    "latency": spending_plots.latency,
     "training": stage_plots.training,
     "curation": stage_plots.curation,
 }

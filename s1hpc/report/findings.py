@@ -1,7 +1,10 @@
 """What a report says in sentences."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
+from s1hpc.report.cells import Cell
+from s1hpc.report.spending import PlainVote, SettingSpending, Spending, VoteToAdd
 from s1hpc.report.summary import Report
 
 
@@ -9,15 +12,70 @@ def plateau_notes(report: Report) -> Iterator[str]:
     """For each curve, the budget past which more thinking brings no measurable gain."""
     for plateau in report.plateaus:
         cell = plateau.cell
-        name = report.curve_name(cell.curve)
-        if not cell.complete:
-            name += " (incomplete)"
+        name = _curve_name(report, cell)
         later = plateau.best_later
         if later:
             change = f"{later.change.low:+z.1f} to {later.change.high:+z.1f} points"
             yield f"{name}: no measurable gain past {cell.setting} ({later.cell.setting}: {change})."
         else:
             yield f"{name}: still rising at {cell.setting}."
+
+
+def _curve_name(report: Report, cell: Cell) -> str:
+    name = report.curve_name(cell.curve)
+    if not cell.complete:
+        name += " (incomplete)"
+    return name
+
+
+def voting_notes(report: Report) -> Iterator[str]:
+    """Where a cheaper vote does as well as a setting, and where there is no vote as dear as a setting."""
+    for panel in report.spending:
+        name = _curve_name(report, panel.first_cell)
+        matches = list(_cheaper_votes(panel))
+        if matches:
+            yield f"{name}: a cheaper vote does as well. {' '.join(matches)}"
+        if panel.vote_to_add:
+            yield f"{name}: {_missing_vote(panel, panel.vote_to_add)}"
+
+
+def _cheaper_votes(panel: Spending) -> Iterator[str]:
+    """A sentence for each vote that does as well as some dearer settings."""
+    matched: dict[PlainVote, list[SettingSpending]] = defaultdict(list)
+    for setting in panel.settings:
+        if setting.cheaper_vote:
+            matched[setting.cheaper_vote.vote].append(setting)
+    for vote in panel.voting:
+        if vote in matched:
+            rivals = [f"{setting.cell.setting} gets {_result(setting)}" for setting in matched[vote]]
+            yield f"A vote of {vote.size} gets {_result(vote)} tokens, where {_listed(rivals)}."
+
+
+def _missing_vote(panel: Spending, to_add: VoteToAdd) -> str:
+    largest = panel.voting[-1]
+    dearer = [setting.cell.setting for setting in panel.settings if setting.spent_tokens > largest.spent_tokens]
+    remedy = f"add {to_add.entry} to eval.methods"
+    if to_add.needs_sampling:
+        remedy += " and set eval.temperature above 0"
+    return (
+        f"no vote spends as much as {_listed(dearer)}, so the comparison is with the largest, "
+        f"a vote of {largest.size}. To compare at equal tokens, {remedy}."
+    )
+
+
+def _result(point: PlainVote | SettingSpending) -> str:
+    """As in "76.0 for 141K"."""
+    tokens = f"{point.spent_tokens:,.0f}"
+    if point.spent_tokens >= 100_000:
+        tokens = f"{point.spent_tokens / 1000:,.0f}K"
+    return f"{point.accuracy.value:.1f} for {tokens}"
+
+
+def _listed(items: list[str]) -> str:
+    *others, last = items
+    if not others:
+        return last
+    return f"{', '.join(others)} and {last}"
 
 
 def overlap_notes(report: Report, only_found: bool = False) -> Iterator[str]:

@@ -100,7 +100,7 @@ def _latex_number(value: str) -> str:
 
 def as_json(report: Report) -> dict[str, Any]:
     """Every number of the report, unrounded."""
-    return {
+    numbers = {
         "scaling": report.rows,
         "seed_means": [cell.row for cell, seeds in report.averaged.items() if len(seeds) > 1],
         "methods": _json_value(report.methods),
@@ -114,6 +114,9 @@ def as_json(report: Report) -> dict[str, Any]:
         "differences": report.differences,
         "warnings": report.warnings,
     }
+    if report.has_methods:
+        numbers["spending"] = _json_value(report.spending)
+    return numbers
 
 
 def _json_value(value: object) -> object:

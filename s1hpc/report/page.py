@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from s1hpc.data.rows import Problem
 from s1hpc.report.cells import Cell, CurveKey, curves
-from s1hpc.report.findings import overlap_notes
+from s1hpc.report.findings import overlap_notes, voting_notes
 from s1hpc.report.provenance import provenance
 from s1hpc.report.summary import Report
 from s1hpc.report.tables import Table
@@ -33,6 +33,7 @@ def write_page(path: Path, report: Report, tables: Sequence[Table], figures: dic
         report=report,
         tables=tables,
         notes=list(overlap_notes(report)),
+        findings=list(voting_notes(report)),
         figures={name: _base64(svg) for name, svg in figures.items()},
         grids=[_grid(report, curve) for curve in all_curves.values()],
         provenance=list(map(provenance, report.runs)),

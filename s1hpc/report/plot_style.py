@@ -1,18 +1,23 @@
 """What the figures share: style, panels, the token axis and the legend."""
 
+import colorsys
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
 from s1hpc.report.escaping import visible
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+BLACK = "#000000"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLACK)
 """Okabe and Ito's palette, which readers with any common colour blindness can tell apart."""
+FURTHER_COLOURS = ("#332288", "#999933", "#882255", "#8c613c", "#9b5de5", "#115c2c", "#ee3377", "#7ac70c", "#00c2c7")
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 DARK = "#374151"
 GREY = "#6b7280"
 PALE = "#b6bcc6"
@@ -48,18 +53,27 @@ ACCURACY_LIMITS = (-2, 102)
 MOST_DOUBLINGS = 8
 """Between the shortest thinking that gets a tick and the longest."""
 MOST_LONG_LABELS = 7
+LOG_MARGIN = 1.6
+"""The room on each side of the points. With it, even a single point has a tick in view."""
+WIDE_RANGE = 500
+"""An axis whose ends are further apart than this factor has ticks only at powers of ten."""
 
 
 def colour_of(series: int) -> str:
-    return COLOURS[series % len(COLOURS)]
+    """No two series have the same. Past the palettes, each hue falls in the widest gap that the others leave."""
+    palette = COLOURS + FURTHER_COLOURS
+    if series < len(palette):
+        return palette[series]
+    hue = series * GOLDEN_RATIO % 1
+    return to_hex(colorsys.hsv_to_rgb(hue, 0.55, 0.75))
 
 
 def make_panels(
-    titles: Iterable[str], x_label: str, y_label: str = "", height: float = 3.5
+    titles: Iterable[str], x_label: str, y_label: str = "", height: float = 3.5, most_columns: int = max(FIGURE_INCHES)
 ) -> tuple[Figure, dict[str, Axes]]:
     """A figure with a panel for each distinct title, in rows that are as even as can be."""
     titles = list(dict.fromkeys(titles))
-    rows = math.ceil(len(titles) / max(FIGURE_INCHES))
+    rows = math.ceil(len(titles) / most_columns)
     columns = math.ceil(len(titles) / rows)
     figure = Figure(figsize=(FIGURE_INCHES[columns], height * rows + 0.3), layout="constrained")
     panels = {}
@@ -77,9 +91,7 @@ def set_scaling_axes(axes: Axes, tokens: Sequence[float], smallest_cap: int | No
     if not tokens:
         axes.set(xticks=[], xlabel="", ylim=ACCURACY_LIMITS)
         return
-    bottom, top = axes.get_ylim()
-    lowest, highest = ACCURACY_LIMITS
-    axes.set_ylim(max(bottom, lowest), min(top, highest))
+    _limit_accuracy(axes)
 
     longest = max(*tokens, 1)
     first_tick = _first_tick(tokens, smallest_cap)
@@ -98,6 +110,25 @@ def set_scaling_axes(axes: Axes, tokens: Sequence[float], smallest_cap: int | No
     axes.set_xticks(ticks, list(map(_tick_label, ticks)))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(left, right)
+
+
+def set_log_axes(axes: Axes, tokens: Sequence[float]) -> None:
+    """An axis of accuracy, and one of tokens for a range of any width: from one probe to a vote of hundreds."""
+    _limit_accuracy(axes)
+    left = max(min(tokens), 1) / LOG_MARGIN
+    right = max(*tokens, 1) * LOG_MARGIN
+    ticks_in_a_decade = (1, 2, 5) if right / left < WIDE_RANGE else (1,)
+    axes.set_xscale("log")
+    axes.set_xlim(left, right)
+    axes.xaxis.set_major_locator(LogLocator(subs=ticks_in_a_decade))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def _limit_accuracy(axes: Axes) -> None:
+    bottom, top = axes.get_ylim()
+    lowest, highest = ACCURACY_LIMITS
+    axes.set_ylim(max(bottom, lowest), min(top, highest))
 
 
 def _first_tick(tokens: Sequence[float], smallest_cap: int | None) -> float:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.errors import UserError, WorkError
 from s1hpc.settings.evaluate import Eval
+from s1hpc.settings.methods import MethodSetting
 from s1hpc.settings.secrets import hide
 from s1hpc.store.files import read_json, read_lines
 from s1hpc.store.run import Run
@@ -92,6 +93,11 @@ class Snapshot:
     @cached_property
     def eval_settings(self) -> Eval:
         return Eval.model_validate(self.job["eval"])
+
+    @cached_property
+    def methods(self) -> dict[str, MethodSetting]:
+        """The settings of `eval.methods`, by name."""
+        return {setting.name: setting for setting in self.eval_settings.method_settings()}
 
     @cached_property
     def training_metrics(self) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from s1hpc.report import analysis, sweeps
 from s1hpc.report.cells import Cell, CurveKey, read_cells, without_methods
 from s1hpc.report.costs import RunCost, cost
 from s1hpc.report.reading import Snapshot
+from s1hpc.report.spending import Spending, spending
 from s1hpc.settings.report import ReportSettings
 from s1hpc.store.run import Run
 
@@ -29,6 +30,8 @@ class Report:
     against_base: list[analysis.PairedTest]
     against_first_run: list[analysis.PairedTest]
     votes: list[analysis.Vote]
+    spending: list[Spending]
+    """Empty for jobs without methods."""
     overlaps: list[analysis.ScoreWithoutOverlap]
     costs: list[RunCost]
 
@@ -60,18 +63,22 @@ def summarise(runs: Sequence[Run], paper: str | None = None) -> Report:
     settings = ReportSettings.model_validate(written_settings)
 
     cells: list[Cell] = []
+    baseline: list[Cell] = []
     overlaps: list[analysis.ScoreWithoutOverlap] = []
     warnings: list[str] = []
     costs = []
     for snapshot in snapshots:
-        run_cells, tokens = read_cells(snapshot)
-        cells += run_cells
-        overlaps += analysis.overlaps(snapshot, run_cells)
+        run_cells = read_cells(snapshot)
+        cells += run_cells.settings
+        baseline += run_cells.baseline
+        overlaps += analysis.overlaps(snapshot, run_cells.settings)
         warnings += snapshot.warnings()
-        costs.append(cost(snapshot, tokens))
+        costs.append(cost(snapshot, run_cells.tokens))
 
     differences = sweeps.differences(snapshots)
-    averaged = sweeps.average_seeds(cells, sweeps.seed_groups(differences))
+    groups = sweeps.seed_groups(differences)
+    averaged = sweeps.average_seeds(cells, groups)
+    jobs = {groups.get(run.name, run.name): run.eval_settings for run in snapshots if run.models}
     return Report(
         title=settings.title or ", ".join(snapshot.name for snapshot in snapshots),
         settings=settings,
@@ -86,6 +93,7 @@ def summarise(runs: Sequence[Run], paper: str | None = None) -> Report:
         against_base=list(analysis.against_base(list(averaged))),
         against_first_run=list(analysis.against_first_run(list(averaged))),
         votes=list(analysis.votes(without_methods(cells))),
+        spending=list(spending(averaged, sweeps.average_seeds(baseline, groups), jobs)),
         overlaps=overlaps,
         costs=costs,
     )

@@ -8,12 +8,13 @@ from typing import Any
 from s1hpc.report import paper
 from s1hpc.report.analysis import PairedTest
 from s1hpc.report.cells import Cell
+from s1hpc.report.spending import AgainstVoting, PlainVote, SettingSpending
 from s1hpc.report.statistics import Difference, Measurement
 from s1hpc.report.summary import Report
 
 NOTHING = "-"
 GROUP_COLUMNS = {"Run", "Benchmark", "Model"}
-LABEL_COLUMNS = GROUP_COLUMNS | {"Setting", "Method", "Against", "Plateau at", "Best later"}
+LABEL_COLUMNS = GROUP_COLUMNS | {"Setting", "Method", "Against", "Plateau at", "Best later", "Vote"}
 SHARE_COLUMNS = {
     "Think cut": "thinking_cut",
     "Answer cut": "answer_cut",
@@ -65,6 +66,8 @@ def tables(report: Report) -> list[Table]:
     candidates = [
         _scaling(report),
         _seeds(report),
+        _spending(report),
+        _plain_voting(report),
         _differences(report),
         _paired_tests(report, "Each run against the first", report.against_first_run, in_terminal=True),
         _paired_tests(report, "Each model against the base", report.against_base),
@@ -209,6 +212,55 @@ def _seeds(report: Report) -> Table:
         rows.append(row)
     note = "The interval is over problems, for these seeds."
     return Table(title="Mean over seeds", rows=rows, note=note, in_terminal=True)
+
+
+def _spending(report: Report) -> Table:
+    rows = []
+    unequal = False
+    for panel in report.spending:
+        for setting in panel.settings:
+            row = _cell_columns(report, setting.cell)
+            row["n"] = _score_columns(setting.cell)["n"]
+            row["Accuracy"] = f"{setting.accuracy.value:.1f}"
+            row.update(_spent_columns(setting))
+            if setting.against_voting:
+                row.update(_against_voting_columns(setting.against_voting))
+                unequal |= setting.against_voting.voting_spends != "equal"
+            rows.append(row)
+    note = (
+        "Tokens spent: the mean of all that the model wrote for an answer. Longest chain: those that had to be written "
+        "one after another. Change: points over plain voting at equal tokens, paired by problem; between two sizes, "
+        "voting is the mixture of both that spends as much."
+    )
+    if unequal:
+        note += " Where a size is marked, no vote spends as much: the nearest stands in, which spends less or more."
+    return Table(title="Accuracy against spent tokens", rows=rows, note=note, in_terminal=True)
+
+
+def _spent_columns(point: SettingSpending | PlainVote) -> dict[str, str]:
+    return {"Tokens spent": f"{point.spent_tokens:,.0f}", "Longest chain": _number(point.longest_chain, "{:,.0f}")}
+
+
+def _against_voting_columns(against: AgainstVoting) -> dict[str, str]:
+    sizes = "-".join(map(str, against.sizes))
+    if against.voting_spends != "equal":
+        sizes += f" ({against.voting_spends})"
+    change = _change_columns(against.change)
+    return {"Vote size": sizes, "Change": change["Change"], "95% interval": change["95% interval"]}
+
+
+def _plain_voting(report: Report) -> Table:
+    rows = []
+    for panel in report.spending:
+        for vote in panel.voting:
+            row = _curve_columns(report, panel.first_cell)
+            row["Vote"] = f"vote of {vote.size}"
+            row["n"] = _score_columns(panel.first_cell)["n"]
+            row.update(_measurement_columns(vote.accuracy))
+            row.update(_spent_columns(vote))
+            rows.append(row)
+    note = "The commonest answer of so many whole traces, which are the traces that the methods read."
+    return Table(title="Plain voting", rows=rows, note=note, in_terminal=True)
 
 
 def _differences(report: Report) -> Table:

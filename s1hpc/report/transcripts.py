@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 import orjson
 from math_core import LatexError, LatexToMathML
@@ -28,14 +29,21 @@ _CONVERTER = LatexToMathML(fancy_error=False, allow_unreliable_rendering=True)
 
 def pack(transcript: Transcript, replies: Iterable[Reply], problem: Problem, grades: dict[str, Grade]) -> bytes:
     by_setting = {}
+    tails: dict[str, int] = {}  # Each is held once, since methods often choose the same trace.
     texts = [problem.question, transcript.trunk]
     for reply in replies:
         loop = loop_start(transcript.thinking(reply))
-        by_setting[reply.setting] = {"reply": reply, "grade": grades[reply.setting], "loop": loop}
+        by_setting[reply.setting] = {
+            "reply": replace(reply, tail=""),
+            "tail": tails.setdefault(reply.tail, len(tails)),
+            "grade": grades[reply.setting],
+            "loop": loop,
+        }
         texts += [reply.tail, reply.answer_text]
     record = {
         "problem": problem,
         "trunk": transcript.trunk,
+        "tails": list(tails),
         "waits": transcript.waits,
         "replies": by_setting,
         "formulas": typeset(texts),

@@ -7,7 +7,7 @@ from s1hpc.report import formats
 from s1hpc.report.cells import COLUMNS
 from s1hpc.report.escaping import write_csv
 from s1hpc.report.figures import write_figures
-from s1hpc.report.findings import overlap_notes
+from s1hpc.report.findings import overlap_notes, voting_notes
 from s1hpc.report.page import write_page
 from s1hpc.report.summary import Report
 from s1hpc.report.tables import tables
@@ -17,7 +17,7 @@ from s1hpc.store.files import write_json, write_text
 def write_files(report: Report, out: Path) -> None:
     """Write the tables, figures and page into `out`."""
     shown = tables(report)
-    notes = [*report.warnings, *overlap_notes(report)]
+    notes = [*report.warnings, *voting_notes(report), *overlap_notes(report)]
     try:
         write_csv(out / "scaling.csv", COLUMNS, report.rows)
     except OSError as error:

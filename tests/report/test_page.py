@@ -12,6 +12,7 @@ from chromium import chromium
 from fake_run import fake_run, reply, scripted, sums
 from s1hpc import api
 from s1hpc.report.transcripts import loop_start, typeset
+from s1hpc.store.transcripts import SeenTrace
 
 HOSTILE = "</script><script>document.title='run'</script><img src=x onerror=alert(1)><!-- {{ 7 * 7 }}"
 LINKS = r" $\text{<img src=x>}$ $\href{javascript:alert(1)}{x}$ $\includegraphics{x.png}$ $\def\a{\a}\a$ for $5 and $6"
@@ -101,6 +102,51 @@ def test_hostile_text_stays_text_and_missing_work_shows_as_missing(visit, tmp_pa
     assert (page.title(), page.locator("img").count(), page.locator("body [href]").count()) == (HOSTILE, 1, 0)
     page.uncheck("#typeset")
     expect(page.locator(".question")).to_have_text(HOSTILE + LINKS)
+
+
+def test_a_methods_transcript_shows_each_trace_that_it_looked_at(visit, tmp_path):
+    def trace(sample, tokens, ended_by, vote, answered=True, branches=(), chosen=False):
+        fields = {"answered": answered, "vote": vote, "chosen": chosen, "branches": list(branches)}
+        return SeenTrace(sample=sample, thinking_tokens=tokens, ended_by=ended_by, **fields)
+
+    seen = [
+        trace(0, 2000, "cap", HOSTILE),
+        trace(1, 1000, "model", "3", chosen=True),
+        trace(1, 500, None, "3", branches=[0, 2]),
+        trace(2, 40, "model", None),
+        trace(3, 8, None, None, answered=False),
+    ]
+    name = f" my  {HOSTILE}"
+
+    def answer(model, problem, sample, setting):
+        spent = 3600 if setting == name else 15
+        return reply(
+            setting, "3", tail="Three.", spent_tokens=spent, longest_chain=15, seen=seen if setting == name else ()
+        )
+
+    job = {"models": {"m": ["cap10", name]}, "eval": {"methods": [{"use": "shortest", "name": name}]}}
+    run = fake_run(tmp_path / "run", problems=sums("a", 1), write=scripted(answer, votes=lambda _: [1]), **job)
+    api.report(run.path, out=tmp_path)
+    page = visit(tmp_path)
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True, True]
+    expect(page.locator(".finding").first).to_contain_text(HOSTILE)
+    assert page.locator("#grid .setting").all_text_contents() == ["cap10", name]
+
+    page.locator("#grid button").last.click()
+    expect(page.locator(".traces tbody tr")).to_have_count(5)
+    assert [row.locator("td").all_text_contents() for row in page.locator(".traces tbody tr").all()] == [
+        ["0", "2,000", "", "the limit", HOSTILE, ""],
+        ["1", "1,000", "", "the model", "3", "chosen"],
+        ["1, branch 0.2", "500", "", "the method", "3", ""],
+        ["2", "40", "", "the model", "no answer", ""],
+        ["3", "8", "", "the method", "not asked", ""],
+    ]
+    expect(page.locator(".tally")).to_have_text(f"Last answers: 2 for 3, 1 for {HOSTILE}")
+    expect(page.locator("#transcript")).to_contain_text("3,600 tokens spent, longest chain 15")
+    expect(page.locator(".thinking")).to_have_text("Three.")
+    assert (page.title(), page.locator("img").count()) == ("run", 3)
+    page.select_option("#setting", "cap10")
+    expect(page.locator(".traces")).to_have_count(0)
 
 
 def test_a_page_can_be_shared_without_its_questions(tmp_path):

@@ -1,6 +1,8 @@
 // The grid and the transcript viewer. A user's text enters the page only as text nodes, or as math-core's MathML.
 
 const BLOCK = 50;
+const TRACE_COLUMNS = ["Trace", "Tokens", "", "Stopped by", "Last answer", ""];
+const STOPPED_BY = { model: "the model", cap: "the limit", method: "the method" };
 const { grids, formula } = JSON.parse(document.getElementById("data").textContent);
 const [curve, setting, sample, typeset, viewer] = ["curve", "setting", "sample", "typeset", "viewer"].map((id) =>
   document.getElementById(id),
@@ -61,9 +63,9 @@ function cut(ending, label) {
   return ending === "cap" ? [" ", element("mark", "flag cut", label)] : [];
 }
 
-function thinking(record, { reply, loop }) {
+function thinking(record, { reply, tail, loop }) {
   // Offsets count code points, as Python's do.
-  const characters = [...Array.from(record.trunk).slice(0, reply.shared), ...reply.tail];
+  const characters = [...Array.from(record.trunk).slice(0, reply.shared), ...record.tails[tail]];
   const marks = record.waits.filter(([start]) => start < reply.shared).map(([start, end]) => [start, end, "wait"]);
   if (loop !== null) marks.push([loop, loop, "loop"]);
   const nodes = [];
@@ -83,16 +85,66 @@ function thinking(record, { reply, loop }) {
   return [...nodes, ...cut(reply.ended_by, "thinking cut")];
 }
 
+function voteOf(trace) {
+  if (!trace.answered) return "not asked";
+  return trace.vote === null ? "no answer" : element("code", "", trace.vote);
+}
+
+function traceRow(trace, longest, chosenVote) {
+  const name = trace.branches.length ? `${trace.sample}, branch ${trace.branches.join(".")}` : `${trace.sample}`;
+  const reach = element("span", "reach");
+  reach.style.setProperty("--share", `${(100 * trace.thinking_tokens) / longest}%`);
+  return element(
+    "tr",
+    trace.vote !== null && trace.vote === chosenVote ? "agrees" : "",
+    element("td", "label", name),
+    element("td", "", trace.thinking_tokens.toLocaleString("en")),
+    element("td", "", reach),
+    element("td", "label", STOPPED_BY[trace.ended_by ?? "method"]),
+    element("td", "label vote", voteOf(trace)),
+    element("td", "label", trace.chosen ? element("mark", "flag chosen", "chosen") : ""),
+  );
+}
+
+function tally(traces) {
+  const counts = new Map();
+  for (const { vote } of traces) {
+    if (vote !== null) counts.set(vote, (counts.get(vote) ?? 0) + 1);
+  }
+  if (!counts.size) return [];
+  const ranking = [...counts].sort((a, b) => b[1] - a[1]);
+  const nodes = ranking.flatMap(([vote, count]) => [", ", `${count} for `, element("code", "", vote)]);
+  return [element("p", "tally", "Last answers: ", ...nodes.slice(1))];
+}
+
+// What a method looked at. Caps, Waits and plain generation have one trace, and list none.
+function seenTraces({ seen, spent_tokens, longest_chain }) {
+  if (!seen.length) return [];
+  const longest = seen.reduce((most, trace) => Math.max(most, trace.thinking_tokens), 1);
+  const chosenVote = seen.find((trace) => trace.chosen)?.vote;
+  const headings = TRACE_COLUMNS.map((name) => element("th", name === "Tokens" ? "" : "label", name));
+  const rows = seen.map((trace) => traceRow(trace, longest, chosenVote));
+  const table = element("table", "", element("thead", "", element("tr", "", ...headings)), element("tbody", "", ...rows));
+  const cost = `${spent_tokens.toLocaleString("en")} tokens spent, longest chain ${longest_chain.toLocaleString("en")}`;
+  return [
+    element("h3", "", `Traces that the method looked at (${seen.length}; ${cost})`),
+    ...tally(seen),
+    element("div", "traces", table),
+  ];
+}
+
 function transcript(record) {
   const outcome = record.replies[setting.value];
   const { reply, grade } = outcome;
   const given = grade.extracted === null ? ["no answer"] : ["answered ", element("code", "", grade.extracted)];
   const gold = element("code", "", record.problem.answer);
+  const whose = reply.seen.length ? "Thinking of the chosen trace" : "Thinking";
   const part = (title, name, ...nodes) => [element("h3", "", title), element("div", `text ${name}`, ...nodes)];
   return [
     element("p", `verdict ${grade.verdict}`, element("b", "", grade.verdict), ": ", ...given, "; the key has ", gold),
     ...part(`Question (id ${record.problem.id})`, "question", prose(record, record.problem.question)),
-    ...part(`Thinking (${reply.thinking_tokens} tokens)`, "thinking", ...thinking(record, outcome)),
+    ...seenTraces(reply),
+    ...part(`${whose} (${reply.thinking_tokens} tokens)`, "thinking", ...thinking(record, outcome)),
     ...part(
       `Answer (${reply.answer_tokens} tokens)`,
       "answer",
@@ -127,7 +179,7 @@ document.getElementById("grid").addEventListener("click", ({ target }) => {
   if (!target.dataset.setting) return;
   const grid = grids[curve.selectedIndex];
   problem = target.dataset.problem;
-  setting.replaceChildren(...grid.rows.map((row) => new Option(row.setting)));
+  setting.replaceChildren(...grid.rows.map((row) => new Option(row.setting, row.setting)));
   setting.value = target.dataset.setting;
   sample.replaceChildren(...Array.from({ length: grid.samples }, (_, index) => new Option(`sample ${index}`)));
   sample.hidden = grid.samples === 1;
