@@ -86,6 +86,10 @@ def measure(chat: Chat, length: int, methods: dict, samples: int, ends_at_once: 
         return time.process_time() - started - engine.seconds, engine.decoded
 
 
+def show(format: str, work: str, length: int, seconds: float, tokens: int) -> None:
+    print(f"| {format} | {work} | {length:,} | {tokens:,} | {seconds:.2f} | {1e6 * seconds / tokens:.1f} |")
+
+
 def main() -> None:
     folder = model_folder("HuggingFaceTB/SmolLM2-135M-Instruct", None, weights=False)
     print("| Format | Work | Thinking | Decoded | CPU s | Microseconds a token |\n|---|---|--:|--:|--:|--:|")
@@ -95,14 +99,12 @@ def main() -> None:
             methods = {f"cap{n}": partial(budget_forcing, cap=length // n) for n in (1, 2, 4, 8)}
             methods |= {"vote": partial(vote, k=SAMPLES), "probing": probing}
             seconds, tokens = measure(chat, length, methods, SAMPLES, ends_at_once=False)
-            print(
-                f"| {format} | {SAMPLES} samples | {length:,} | {tokens:,} | {seconds:.2f} | {1e6 * seconds / tokens:.1f} |"
-            )
+            show(format, f"{SAMPLES} samples", length, seconds, tokens)
     chat = Chat.load(folder, "s1")
     for length in (4000, 8000, 16000, 32000):
         methods = {"minimum": partial(budget_forcing, minimum=length)}
         seconds, tokens = measure(chat, length, methods, samples=1, ends_at_once=True)
-        print(f"| s1 | `minimums` | {length:,} | {tokens:,} | {seconds:.2f} | {1e6 * seconds / tokens:.1f} |")
+        show("s1", "`minimums`", length, seconds, tokens)
 
 
 if __name__ == "__main__":

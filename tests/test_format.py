@@ -6,10 +6,10 @@
 import csv
 import json
 import os
+import shutil
 from dataclasses import replace
 from importlib.metadata import version as installed_version
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +17,7 @@ from commands import ROOT, s1hpc, sh
 from s1hpc import api
 from s1hpc.errors import UserError, WorkError
 from s1hpc.launch.commit import commit
+from s1hpc.plan import format_1_inputs
 from s1hpc.plan.work import WORK
 from s1hpc.store.steps import Role
 
@@ -214,9 +215,83 @@ def test_a_new_run_shares_the_generations_of_an_old_one(old_runs):
     assert read_json("finished/run.json")["format"] == 1
 
 
-def test_an_old_run_is_not_upgraded_under_its_queued_jobs(old_runs):
-    pending = api.preview(run="finished")
-    pending.queue.jobs.append(SimpleNamespace(can_still_run=True))
-    with pytest.raises(UserError, match="has jobs of an earlier s1hpc in the queue"):
-        commit(pending)
+def test_an_old_run_is_not_upgraded_under_its_queued_jobs(old_runs, slurm):
+    manifest = sorted(Path("finished/submissions").glob("*/manifest.json"))[-1]
+    content = read_json(manifest)
+    step = next(step for step in content["record"]["steps"] if step["name"] == "grade")
+    call = {"name": "old", "step": "grade", "key": step["key"], "array": False, "tasks": [[0]], "relayed": False}
+    manifest.write_text(json.dumps(content | {"batches": [call]}))
+    job = sh("sbatch", "--parsable", "--hold", "--job-name=old", "--wrap=true")
+    (manifest.parent / "grade.id").write_text(job)
+    for command in ("run", "work"):
+        assert (
+            "has jobs of an earlier s1hpc in the queue" in s1hpc(command, "eval", "--run", "finished", status=2).stderr
+        )
     assert read_json("finished/run.json")["format"] == 1
+
+
+def plan_and_commit(*stages, **options):
+    pending = api.preview(*stages, run="finished", **options)
+    commit(pending)
+    return set(pending.todo)
+
+
+def cache_links():
+    return {path.readlink() for path in Path("finished/cache/generations").iterdir() if path.is_symlink()}
+
+
+def test_an_old_run_knows_its_model_again_after_a_move_or_an_absence(old_runs):
+    Path("model").rename("moved")
+    assert set(api.preview(run="finished", settings={"model": "./moved"}).todo) == REGRADING
+    assert plan_and_commit() == REGRADING
+    Path("moved").rename("model")
+    assert plan_and_commit() == REGRADING
+    Path("model/NOTES.md").write_text("")
+    assert plan_and_commit() == REGRADING
+
+
+def test_the_generations_of_a_moved_model_are_linked(old_runs):
+    Path("model").rename("moved")
+    plan_and_commit(settings={"model": "./moved"})
+    assert len(cache_links()) == 2
+
+
+def test_weights_that_were_replaced_before_the_upgrade_get_none_of_the_old_generations(old_runs):
+    # The fixture's files are all of one date, and its record of the training is not.
+    (attempt,) = Path("finished/attempts").glob("train-*/*.json")
+    ended = next(Path("finished/train/.done").iterdir()).stat().st_mtime
+    attempt.write_text(json.dumps(read_json(attempt) | {"updated": ended}))
+    shutil.copy("model/model.safetensors", "finished/train/model")
+    for _ in range(2):
+        assert plan_and_commit() == {"prompts-trained", "eval-trained", *REGRADING}
+    assert len(cache_links()) == 1
+
+
+def test_models_that_format_1_took_for_one_are_decoded_again(old_runs, monkeypatch):
+    shutil.copytree("model", "twin")
+    append("twin/tokenizer_config.json", "\n")
+    record = read_json("finished/run.json")
+    mark = next(step["sources"][str(Path.cwd() / "model")] for step in record["steps"] if step["name"] == "eval-base")
+    real = format_1_inputs.old_fingerprint
+    monkeypatch.setattr(format_1_inputs, "old_fingerprint", lambda path: mark if path.name == "twin" else real(path))
+    record["job"]["eval"]["models"].append(str(Path.cwd() / "twin"))
+    for step in [step for step in record["steps"] if step["name"].endswith("-base")]:
+        twin = json.dumps(step).replace("-base", "-twin").replace('"base"', '"twin"').replace('/model"', '/twin"')
+        record["steps"].insert(-2, json.loads(twin))
+    Path("finished/run.json").write_text(json.dumps(record))
+    assert {"eval-base", "eval-twin"} <= plan_and_commit()
+    assert len(cache_links()) == 1
+
+
+def test_an_old_curation_and_training_return_when_a_setting_is_changed_back(old_runs):
+    size = read_json("finished/run.json")["job"]["curate"]["size"]
+    assert "select" in plan_and_commit("curate", settings={"curate.size": size - 2}, redo=True)
+    assert plan_and_commit(settings={"curate.size": size}, redo=True) == REGRADING
+
+
+def test_a_stopped_training_does_not_lose_its_checkpoint_unasked(old_runs):
+    commit(api.preview(run="stopped"))
+    shutil.rmtree(next(Path("stopped/results").glob("tokenize-*")))
+    with pytest.raises(UserError, match="cannot resume without the files of step tokenize"):
+        api.preview(run="stopped")
+    assert {"tokenize", "train"} <= set(api.preview(run="stopped", redo=True).todo)

@@ -74,7 +74,7 @@ def run(stages: tuple[str, ...], dry_run: bool, **options: Any) -> None:
     if "eval" in planned_stages or "report" in planned_stages:
         _show_scores(folder)
     for stage, name in MAIN_RESULTS.items():
-        if stage in planned_stages:
+        if stage in planned_stages and (folder / stage / name).exists():
             click.echo(f"Result of {stage}: {short_path(folder / stage / name)}", err=True)
 
 

@@ -12,6 +12,8 @@ from s1hpc.settings.evaluate import key_arguments
 from s1hpc.store.files import Journal, digest, read_json, write_json
 
 SCORES = "scores"
+UNKNOWN_VERSION = "unknown"
+"""Stands for the engine's version where format 1 did not note it. The first worker to come takes it for its own."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -146,10 +148,10 @@ class GenerationCache:
 
     def noted_engine(self) -> dict[str, str]:
         """The `dtype` and `parallelism` of the last engine that wrote here. Empty if none has left a note."""
-        path = self._folder / "engine.json"
-        if not path.exists():
+        try:
+            note: dict[str, str] = read_json(self._folder / "engine.json")
+        except (FileNotFoundError, ValueError):
             return {}
-        note: dict[str, str] = read_json(path)
         return note
 
     def journal(self, name: str) -> Journal:

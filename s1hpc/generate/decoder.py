@@ -1,6 +1,7 @@
 """A model and how it is run: all that names its generations in the cache, and starts its engine."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from s1hpc.engines.base import Sampling
 from s1hpc.engines.registry import engine_version, open_engine, resolve_engine
-from s1hpc.generate.cache import GenerationCache, cache_folder
+from s1hpc.generate.cache import UNKNOWN_VERSION, GenerationCache, cache_folder
 from s1hpc.generate.driver import EngineDriver
 from s1hpc.models.identity import model_identity
 
@@ -51,14 +52,18 @@ class ModelSpec:
         )
         if cache is None:
             return EngineDriver(start_engine, sampling, seed, cache=None)
-        folder = cache_folder(
+        folder_of = partial(
+            cache_folder,
             cache,
             identity=self.identity,
             engine=engine,
-            engine_version=engine_version(engine),
             dtype=self.dtype,
             device=self.device,
             arguments=self.arguments,
             sampling=sampling,
         )
+        folder = folder_of(engine_version=engine_version(engine))
+        if not folder.exists():
+            with suppress(OSError):  # There is no such folder, or another shard has just taken it.
+                folder_of(engine_version=UNKNOWN_VERSION).rename(folder)
         return EngineDriver(start_engine, sampling, seed, GenerationCache(folder))

@@ -12,7 +12,10 @@ from s1hpc.engines.registry import ENGINES
 from s1hpc.errors import UserError
 from s1hpc.launch import slurm
 from s1hpc.launch.pending import PendingWork
+from s1hpc.launch.queue_state import read_queue
 from s1hpc.launch.revisions import pin_for_work
+from s1hpc.launch.submissions import Submission
+from s1hpc.plan.machine import ONE_PROCESS
 from s1hpc.plan.plan import Plan, protecting
 from s1hpc.plan.request import job_record
 from s1hpc.store.files import replacing
@@ -50,12 +53,14 @@ def _upgrade(pending: PendingWork) -> None:
 
     plan = pending.plan
     # Such jobs run the copy of the code that they were submitted with, which reads no later format.
-    if any(job.can_still_run for job in pending.queue.jobs):
+    submitted = {submission.job_id(call) for submission in Submission.of(plan.run) for call in submission.sbatch_calls}
+    queue = read_queue(plan.run) if plan.machine is ONE_PROCESS else pending.queue
+    if any(job.can_still_run and job.id and job.id.whole in submitted for job in queue.jobs):
         raise UserError(
             f"run {plan.run.name} has jobs of an earlier s1hpc in the queue; first use `s1hpc wait`, "
             "or `s1hpc cancel`, after which they resume here"
         )
-    upgrade_files(plan.run, plan.recorded)
+    upgrade_files(plan.run, plan.recorded, found=[files for step in plan.steps for files in step.input_files])
 
 
 def _upgrade_shared_cache(shared: Run) -> None:

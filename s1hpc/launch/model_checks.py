@@ -1,10 +1,11 @@
 """What a model's config says against a job, found at once. The CPU step before each GPU step finds the rest."""
 
+from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
 from s1hpc.engines import support
 from s1hpc.engines.architectures import check_transformers
-from s1hpc.engines.registry import ENGINES, resolve_engine
+from s1hpc.engines.registry import ENGINES, engine_version, resolve_engine
 from s1hpc.errors import UserError
 from s1hpc.models.files import Config, positions, text_config
 from s1hpc.plan.capacity import check_engine_fits
@@ -32,7 +33,7 @@ def lacks_vllm(plan: Plan, model: StepModel) -> bool:
 
 def check_model(plan: Plan, step: Step) -> None:
     model = plan.models[step.name]
-    if model.decoding:
+    if model.decoding and model.decoding.engine in ("auto", "vllm"):
         support.check_vllm_arguments(model.decoding.engine_arguments)
     if model.files is None:
         if Path(model.name).is_dir():
@@ -61,7 +62,12 @@ def check_engine_installed(plan: Plan, step: Step) -> None:
         return
     engine = model.decoding.engine
     if engine != "auto" and not ENGINES[engine].installed:
-        raise UserError(f"{step.stage}.engine is {engine}, which is not installed: {ENGINES[engine].if_missing}")
+        raise UserError(f"{step.stage}.engine is {engine}, but {ENGINES[engine].if_missing}")
+    if engine != "auto":
+        try:
+            engine_version(engine)
+        except PackageNotFoundError as error:
+            raise UserError(f"the version of engine {engine} is unknown; give its row a `read_version`") from error
     if model.files and lacks_vllm(plan, model):
         check_transformers(model.name, model.files.config, model.context)
         support.require_vllm_if_large(model.name, model.files.config, model.decoding.engine, plan.hardware.device)

@@ -66,13 +66,13 @@ def pending_work(request: PlanRequest, machine: Machine | None) -> PendingWork:
 
 
 def _subtract(plan: Plan, queue: QueueState) -> PendingWork:
-    pending = _sort_steps(plan, queue, afresh=[])
+    pending = _classify_steps(plan, queue, afresh=[])
     if _redo_means_afresh(pending):
         named = [step for step in plan.steps if step.stage in REMOVABLE_STAGES and step.stage in plan.request.stages]
-        pending = _sort_steps(plan, queue, afresh=named)
+        pending = _classify_steps(plan, queue, afresh=named)
     # Making a removed result again may need another that was removed.
     while removed := read_but_removed(plan, pending.steps, pending.afresh):
-        pending = _sort_steps(plan, queue, afresh=pending.afresh + removed)
+        pending = _classify_steps(plan, queue, afresh=pending.afresh + removed)
 
     refuse_unasked_replacement(plan, pending.afresh)
     if replaced_work(plan):
@@ -94,18 +94,17 @@ def _redo_means_afresh(pending: PendingWork) -> bool:
     return not pending.todo and not pending.under_way
 
 
-def _sort_steps(plan: Plan, queue: QueueState, afresh: list[Step]) -> PendingWork:
+def _classify_steps(plan: Plan, queue: QueueState, afresh: list[Step]) -> PendingWork:
     """Into those that are done, under way and to do."""
     pending = PendingWork(plan=plan, queue=queue, changes=plan.changes(), afresh=afresh)
     results = plan.run.results(step for step in plan.steps if step not in afresh)
     for step in plan.steps:
         missing = results[step.name].missing if step.name in results else list(range(step.shards))
-        live_jobs = [job for job in queue.of(step) if job.live]
-        if _jobs_must_make_way(pending, step):
-            taken, useless_jobs = set(), live_jobs
-        else:
-            taken, useless_jobs = queue.taken(step), [job for job in live_jobs if not job.can_still_run]
-        pending.obsolete += [job.id for job in useless_jobs if job.id]
+        make_way = _jobs_must_make_way(pending, step)
+        for job in queue.of(step):
+            if job.id and job.live and (make_way or not job.can_still_run):
+                pending.obsolete.append(job.id)
+        taken = set() if make_way else queue.taken(step)
 
         if not missing:
             pending.done.add(step.name)

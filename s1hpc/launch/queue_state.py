@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from s1hpc.errors import WorkError
 from s1hpc.launch import slurm
 from s1hpc.launch.slurm import JobId, QueueEntry
-from s1hpc.launch.submissions import RunLocation, SbatchCall, Submission
+from s1hpc.launch.submissions import Relocation, SbatchCall, Submission
 from s1hpc.slurm_client import SlurmError
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import holder
@@ -112,7 +112,7 @@ def read_queue(run: Run, ask_slurm: AskSlurm = slurm.queue) -> QueueState:
     if not run.exists:
         return QueueState()
     steps = run.steps()
-    submissions = [each for each in Submission.of(run) if each.run_location is not RunLocation.COPIED]
+    submissions = [each for each in Submission.of(run) if each.run_location is not Relocation.COPIED]
     attempts = {step.key: run.attempts(step) for step in steps}
     by_hand = _jobs_started_by_hand(steps, attempts)
 
@@ -190,7 +190,7 @@ def _true_reason(job: SlurmJob, submission: Submission, call: SbatchCall, has_st
     """Slurm's reason, unless s1hpc knows better."""
     if job.state is None:
         return job.reason
-    if job.live and submission.run_location is RunLocation.MOVED:
+    if job.live and submission.run_location is Relocation.MOVED:
         return RUN_MOVED
     if has_stuck_parent:  # Slurm marks only the child of a failed job, and leaves the child's own children waiting.
         return NEVER_SATISFIED

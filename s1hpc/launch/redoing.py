@@ -13,7 +13,7 @@ from s1hpc.plan.plan import Plan
 from s1hpc.plan.work import steps_read_by
 from s1hpc.store.files import read_json
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Role, Step, descendants
+from s1hpc.store.steps import Role, Step, descendants, find_result
 
 
 def replaced_work(plan: Plan) -> list[Step]:
@@ -22,8 +22,11 @@ def replaced_work(plan: Plan) -> list[Step]:
 
 
 def read_but_removed(plan: Plan, todo: list[Step], afresh: list[Step]) -> list[Step]:
-    """The steps whose removed files are wanted again: a step to do reads them, or the command names their stage."""
+    """The steps whose removed files are wanted again: a step to do reads them, or they are what the command is for."""
     wanted = {step.name for step in plan.steps if step.publishes in plan.request.stages}
+    *_, final_step = (step for step in plan.steps if step.role != Role.REPORT)
+    if final_step.stage in plan.stages:
+        wanted.add(final_step.name)
     for step in todo:
         wanted |= {other.name for other in steps_read_by(step, plan.steps)}
     results = plan.run.results(step for step in plan.steps if step not in afresh)
@@ -42,6 +45,16 @@ def refuse_unasked_replacement(plan: Plan, afresh: list[Step]) -> None:
         lost = [each for each in plan.steps if each.name in undone and plan.history.is_established(each)]
         if lost and not (plan.request.redo and step.stage in plan.stages):
             raise UserError(_removal_message(plan, step, lost[0]))
+        if step.role == Role.TOKENIZE and _has_checkpoint(plan) and not plan.request.redo:
+            raise UserError(
+                f"the stopped training cannot resume without the files of step {step.name}; "
+                "put them back, or add --redo to train from the start"
+            )
+
+
+def _has_checkpoint(plan: Plan) -> bool:
+    training = find_result(plan.run.results(plan.steps).values(), Role.TRAIN)
+    return training is not None and any(training.folder.glob("checkpoints/*"))
 
 
 def _cause(plan: Plan) -> str:

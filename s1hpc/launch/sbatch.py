@@ -53,7 +53,7 @@ class SbatchScript:
         log_folder.mkdir(parents=True, exist_ok=True)
         try:
             with redirect_stderr(io.StringIO()):  # submitit prints what it also raises.
-                return _ScriptExecutor(log_folder).submit_script(self.text, command)
+                return _SbatchSubmitter(log_folder).submit_script(self.text, command)
         except (FailedJobError, FailedSubmissionError) as error:
             raise UserError(f"{self._explain(str(error))}; nothing was left in the queue") from error
 
@@ -81,7 +81,7 @@ class SbatchScript:
         return f"Slurm refuses step {self.step.name} ({one_line(complaint)}); {fix}"
 
 
-class _ScriptExecutor(SlurmExecutor):
+class _SbatchSubmitter(SlurmExecutor):
     """Submits a finished script. With no pickle to deliver afterwards, a job is whole from the moment it is queued."""
 
     def submit_script(self, text: str, sbatch: list[str]) -> str:

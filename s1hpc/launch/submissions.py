@@ -32,7 +32,7 @@ class SbatchCall:
     """Whether the job is only a held placeholder, while a process on the login node does the work."""
 
 
-class RunLocation(Enum):
+class Relocation(Enum):
     """Where a run lies now. A submission's jobs know only the path at which it was made."""
 
     AS_SUBMITTED = auto()
@@ -90,17 +90,17 @@ class Submission:
         return [SbatchCall(**call) for call in self.content["batches"]]
 
     @cached_property
-    def run_location(self) -> RunLocation:
+    def run_location(self) -> Relocation:
         original = self.content.get("folder")
         if original is None or not is_elsewhere(original, self.folder):
-            return RunLocation.AS_SUBMITTED
+            return Relocation.AS_SUBMITTED
         try:
             Path(original, self.manifest.name).stat()
         except (FileNotFoundError, NotADirectoryError):
-            return RunLocation.MOVED
+            return Relocation.MOVED
         except OSError:  # It may be there, in a folder of another user's.
             pass
-        return RunLocation.COPIED
+        return Relocation.COPIED
 
     def write(self, run: Run, calls: list[SbatchCall]) -> None:
         self.folder.mkdir(parents=True)

@@ -16,12 +16,17 @@ from s1hpc.worker.signals import Signals
 from s1hpc.worker.worker import Worker
 
 
-def work_as_submitted(manifest: Path, name: str, task: int | None, signals: Signals) -> None:
+def work_as_submitted(manifest: Path, name: str, index: int | None, signals: Signals) -> None:
+    """Under Slurm, `index` is that of an array's task, which may have several shards. On this machine it is a shard."""
     submission = Submission(manifest.parent)
     worker = Worker(submission.run, signals)
     (step,) = named_steps(worker.steps, name)
-    tasks = next((call.tasks for call in submission.sbatch_calls if call.step == name), None)
-    worker.do(step, tasks[task or 0] if tasks else [task or 0])
+    index = index or 0
+    shards = [index]
+    for call in submission.sbatch_calls:
+        if call.step == name:
+            shards = call.tasks[index]
+    worker.do(step, shards)
 
 
 def work_by_hand(name: str, shard: int | None, options: dict[str, Any], signals: Signals) -> None:

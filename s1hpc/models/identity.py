@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from s1hpc.models.files import read_config
-from s1hpc.store.files import read_json, write_json
+from s1hpc.store.files import parse_stored, write_json
 from s1hpc.store.fingerprints import InputFiles
 
 TOKENIZER_PATTERNS = (
@@ -35,25 +35,32 @@ def model_identity(folder: Path) -> str:
     return InputFiles.read(folder, "model", model_files(folder)).identity
 
 
-def note_export(folder: Path) -> None:
+def note_export(folder: Path, files: dict[str, Path] | None = None) -> None:
     """Record what training has written into `folder`, so that other weights in its place are noticed."""
-    write_json(_export_note(folder), InputFiles.read(folder, "model", model_files(folder)))
+    if files is None:
+        files = model_files(folder)
+    write_json(_export_note(folder), InputFiles.read(folder, "model", files))
 
 
 def exported_files(folder: Path) -> InputFiles | None:
     note = _export_note(folder)
-    return InputFiles(**read_json(note)) if note.is_file() else None
+    if not note.is_file():
+        return None
+    return InputFiles(**parse_stored(note.read_bytes(), note))
 
 
 def _export_note(folder: Path) -> Path:
-    """Outside the folder, which may be replaced as a whole."""
-    return folder.parent / ".exported" / f"{folder.name}.json"
+    """Outside the folder, which may be replaced as a whole. The last epoch is a link to the final model."""
+    name = folder.name
+    if folder.is_symlink() and name != "model":
+        name = folder.readlink().name
+    return folder.parent / ".exported" / f"{name}.json"
 
 
 def weight_files(folder: Path) -> list[Path]:
     for index_name, pattern in WEIGHT_LAYOUTS:
         files = sorted(folder.glob(pattern))
-        if not files:
+        if not any(file.is_file() and file.stat().st_size for file in files):  # Emptied weights are gone, not changed.
             continue
         try:
             listed = set(read_config(folder / index_name)["weight_map"].values())

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from s1hpc.claude.prices import estimate_cost
+from s1hpc.plan.models import solving_step
 from s1hpc.plan.planner import NO_ESTIMATE, SMALL, Estimate, Inputs, Planner, grader_files, grader_functions
 from s1hpc.settings.curate import Curate
 from s1hpc.settings.evaluate import key_arguments
@@ -99,7 +100,7 @@ class _Curation:
 
     def _add_solver(self, model: str, number: int, share: float, after: str) -> str:
         """The solver sees this `share` of the pool."""
-        settings, name = self.settings, f"solve{number}"
+        settings, name = self.settings, solving_step(number)
         tokens = (settings.rows or 0) * share * min(SOLVER_TOKENS, settings.solver_max_tokens)
         which_rows = [settings.judge, settings.too_easy_if, [bool(source.grader) for source in settings.pool]]
         return self.plan.add(

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from s1hpc.plan.methods import check_built_ins, method_keys, method_traces
+from s1hpc.plan.models import decoding_step
 from s1hpc.plan.planner import (
     START_MINUTES,
     TIME_MARGIN,
@@ -97,7 +98,7 @@ def _add_model(plan: Planner, settings: Eval, label: str, model: EvalModel, benc
         inputs=Inputs(tokenizers=weights, files=[model.format, *files]),
     )
 
-    name = f"eval-{label}"
+    name = decoding_step(label)
     problems = _most_problems(settings)
     allocation = plan.engine_allocation(name, UNKNOWN_MINUTES)
     estimate = plan.decoding_estimate(name, problems * _tokens_per_problem(settings, model))

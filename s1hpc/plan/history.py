@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from pathlib import Path
 
 from s1hpc.models.identity import exported_files
 from s1hpc.plan.inputs import InputReader, read_input
@@ -23,26 +23,29 @@ class History:
     """The plan of the last command."""
     format_1_keys: Mapping[str, str] = field(default_factory=dict)
     """For a step that format 1 planned, the key that its folders are named by, under today's key."""
+    versions: list[dict[str, int]] = field(default_factory=list)
+    """Each table of versions, by role, that the run was planned with; the last is the latest."""
     established: list[Step] = field(default_factory=list)
     """The run's curation and training, where they are finished or under way."""
-
-    @classmethod
-    def of(cls, run: Run, steps: list[Step], format_1_keys: Mapping[str, str], active_keys: Collection[str]) -> Self:
-        finished = {name for name, result in run.results(steps).items() if result.finished}
-        guarded = [step for step in steps if step.role in GUARDED]
-        established = [step for step in guarded if step.name in finished or step.key in active_keys]
-        return cls(run=run, steps=steps, format_1_keys=format_1_keys, established=established)
+    replaced_exports: Collection[Path] = ()
+    """The trained models that were replaced in a run which is still of format 1."""
 
     @cached_property
     def reader(self) -> InputReader:
-        return InputReader(files for step in self.steps for files in step.input_files)
+        recorded = [files for step in self.steps for files in step.input_files]
+        if self.format_1_keys:
+            from s1hpc.plan.format_1_inputs import RecognisingReader
+
+            return RecognisingReader(recorded)
+        return InputReader(recorded)
 
     def is_established(self, step: Step) -> bool:
         return any(step.key == earlier.key for earlier in self.established)
 
-    def versions(self, stage: str) -> dict[Role, int]:
-        """Those with which the stage was last planned."""
-        return {step.role: step.version for step in self.steps if step.stage == stage}
+    def has_result(self, steps: Iterable[Step], name: str) -> bool:
+        """Whether the named one of these steps is finished, if only under settings that the run had earlier."""
+        results = self.run.results(steps) if self.run else {}
+        return name in results and results[name].finished
 
     def replaced_export(self, steps: Iterable[Step], export: str) -> str | None:
         """The folder of a trained model, if it no longer holds what training wrote. It is then an input like any."""
@@ -50,6 +53,8 @@ class History:
         if training is None:
             return None
         folder = training.folder / export
+        if folder.resolve() in self.replaced_exports:
+            return str(folder)
         written = exported_files(folder)
         if written is None:
             return None
@@ -57,3 +62,10 @@ class History:
         if now is None or now.identity == written.identity:
             return None
         return str(folder)
+
+
+def established_steps(run: Run, steps: list[Step], active_keys: Collection[str]) -> list[Step]:
+    """`active_keys` are those of the steps that are queued or running."""
+    finished = {name for name, result in run.results(steps).items() if result.finished}
+    guarded = [step for step in steps if step.role in GUARDED]
+    return [step for step in guarded if step.name in finished or step.key in active_keys]

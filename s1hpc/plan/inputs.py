@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from s1hpc.data.records import data_folder_files
 from s1hpc.errors import WorkError
-from s1hpc.models.identity import model_files, tokenizer_files, weight_files
+from s1hpc.models.identity import exported_files, model_files, tokenizer_files, weight_files
+from s1hpc.settings.eval_models import eval_models
+from s1hpc.settings.job import Job
 from s1hpc.store.fingerprints import InputFiles, InputKind
 from s1hpc.store.imports import local_modules
-from s1hpc.store.steps import Step
+from s1hpc.store.steps import Role, Step
+from s1hpc.store.task import Task
 
 
 def read_input(path: Path, kind: InputKind, earlier: InputFiles | None = None) -> InputFiles | None:
@@ -45,8 +49,13 @@ class InputReader:
         if (path, kind) not in self._read:
             earlier = self.recorded.get((path, kind))
             missing = InputFiles(path=path, kind=kind, fingerprints={}, stamps={})
-            self._read[path, kind] = read_input(Path(path), kind, earlier) or earlier or missing
+            now = read_input(Path(path), kind, earlier)
+            self._read[path, kind] = self.recognise(now) if now else earlier or missing
         return self._read[path, kind]
+
+    def recognise(self, files: InputFiles) -> InputFiles:
+        """Only a run that format 1 began knows files by anything but their content."""
+        return files
 
 
 def changed_files(earlier: Iterable[Step], steps: Iterable[Step]) -> list[str]:
@@ -62,8 +71,26 @@ def changed_files(earlier: Iterable[Step], steps: Iterable[Step]) -> list[str]:
 def require_unchanged(step: Step) -> None:
     """A result must be made from the files that its key names."""
     for planned in step.input_files:
-        now = read_input(Path(planned.path), planned.kind, planned)
-        changed = now.changed_files(planned) if now else [planned.path]
-        # An input that was missing all along is left to the step, which says what it lacks.
-        if changed and (now or planned.fingerprints):
-            raise WorkError(f"{changed[0]} has changed or gone since the step was planned; submit it again")
+        _require_same(planned)
+
+
+def _require_same(planned: InputFiles) -> None:
+    now = read_input(Path(planned.path), planned.kind, planned)
+    if now is None and not planned.fingerprints:  # It was missing all along, and the step says what it lacks.
+        return
+    changed = now.changed_files(planned) if now else [planned.path]
+    if changed:
+        raise WorkError(f"{changed[0]} has changed or gone since the step was planned; submit it again")
+
+
+def require_unreplaced(step: Step, job: Job, task: Task) -> None:
+    """A step that was planned for the weights that training wrote must not find others in their place."""
+    if step.role not in (Role.PROMPTS, Role.DECODE) or job.eval is None:
+        return
+    export = eval_models(job, job.eval)[step.arguments["model"]].export
+    if export is None:
+        return
+    folder = task.input(Role.TRAIN).folder / export
+    written = exported_files(folder)
+    if written and str(folder) not in step.input_paths:
+        _require_same(replace(written, path=str(folder)))

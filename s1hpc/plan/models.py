@@ -13,6 +13,7 @@ from s1hpc.settings.evaluate import DEFAULT_CONTEXT, Eval
 from s1hpc.settings.files import shipped
 from s1hpc.settings.job import Job
 from s1hpc.store.files import read_json
+from s1hpc.store.steps import Role
 
 FindModel = Callable[[str], ModelFiles | None]
 
@@ -54,24 +55,32 @@ class StepModel:
             return None
 
 
+def decoding_step(label: str) -> str:
+    return f"eval-{label}"
+
+
+def solving_step(number: int) -> str:
+    return f"solve{number}"
+
+
 def step_models(job: Job, find: FindModel) -> dict[str, StepModel]:
     """By the name of the step."""
     models = {}
     if job.curate:
-        writers = {"teach": job.curate.teacher} if job.curate.teacher else {}
-        writers |= {f"solve{number}": solver for number, solver in enumerate(job.curate.solvers, 1)}
+        writers = {Role.TEACH.value: job.curate.teacher} if job.curate.teacher else {}
+        writers |= {solving_step(number): solver for number, solver in enumerate(job.curate.solvers, 1)}
         for step, name in writers.items():
             models[step] = StepModel(name=name, files=find(name), format="auto", decoding=job.curate)
     if job.train:
-        models["train"] = StepModel(name=job.model, files=find(job.model), format=job.format, decoding=None)
+        models[Role.TRAIN.value] = StepModel(name=job.model, files=find(job.model), format=job.format, decoding=None)
     if job.eval:
-        for label, subject in eval_models(job, job.eval).items():
-            models[f"eval-{label}"] = StepModel(
-                name=subject.model,
-                files=find(subject.model),
-                format=subject.format,
+        for label, evaluated in eval_models(job, job.eval).items():
+            models[decoding_step(label)] = StepModel(
+                name=evaluated.model,
+                files=find(evaluated.model),
+                format=evaluated.format,
                 decoding=job.eval,
-                trained_here=subject.export is not None,
+                trained_here=evaluated.export is not None,
             )
     return models
 

@@ -9,7 +9,7 @@ from s1hpc.cards import Hardware
 from s1hpc.errors import UserError
 from s1hpc.models.files import ModelFiles, find_model
 from s1hpc.plan import curate
-from s1hpc.plan.history import History
+from s1hpc.plan.history import History, established_steps
 from s1hpc.plan.inputs import changed_files
 from s1hpc.plan.machine import ONE_PROCESS, Machine
 from s1hpc.plan.models import StepModel, step_models
@@ -62,6 +62,8 @@ class Plan(ResolvedSettings):
 
     def record(self) -> dict[str, Any]:
         """What the plan adds to `run.json`."""
+        versions = {step.role.value: step.version for step in self.steps}
+        earlier_versions = [earlier for earlier in self.history.versions if earlier != versions]
         return {
             "format": FORMAT,
             "job": self.job.model_dump(mode="json"),
@@ -71,6 +73,7 @@ class Plan(ResolvedSettings):
             "files": self.files,
             "stages": self.stages,
             "steps": self.steps,
+            "step_versions": [*earlier_versions, versions],
             "format_1_keys": dict(self.history.format_1_keys),
         }
 
@@ -143,12 +146,17 @@ def _keeps_curation(planner: Planner) -> bool:
 def _read_history(settings: ResolvedSettings, active_keys: Collection[str]) -> History:
     run, recorded = settings.run, settings.recorded
     if recorded.get("format") == 1:
-        from s1hpc.plan.migration import upgrade_plan
+        from s1hpc.plan.migration import format_1_history
 
-        steps, format_1_keys = upgrade_plan(run, recorded)
+        history = format_1_history(run, recorded)
     else:
-        steps, format_1_keys = recorded_steps(recorded), recorded.get("format_1_keys", {})
-    return History.of(run, steps, format_1_keys, active_keys)
+        history = History(
+            run=run,
+            steps=recorded_steps(recorded),
+            format_1_keys=recorded.get("format_1_keys", {}),
+            versions=recorded.get("step_versions", []),
+        )
+    return replace(history, established=established_steps(run, history.steps, active_keys))
 
 
 def _find_model(settings: ResolvedSettings, name: str) -> ModelFiles | None:

@@ -43,14 +43,13 @@ def add_steps(plan: Planner) -> list[Step]:
 
 
 def add_guarded_stage(plan: Planner, stage: str, add_stage: Callable[[Planner], str]) -> str:
-    """Returns its last step. A curation or training that is established keeps the versions that made it."""
-    current = plan.versions
-    recorded = current | plan.history.versions(stage)
-    if recorded != current:
-        plan.versions = recorded
+    """Returns its last step. A curation or training that the run already has keeps the versions that made it."""
+    history, current = plan.history, plan.versions
+    for recorded in reversed(history.versions):
+        plan.versions = current | {role: recorded[role] for role in Role if role.stage == stage and role in recorded}
         last = add_stage(plan)
         plan.versions = current
-        if plan.history.is_established(plan.steps[last]):
+        if history.is_established(plan.steps[last]) or history.has_result(plan.steps.values(), last):
             return last
     return add_stage(plan)
 

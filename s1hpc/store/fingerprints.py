@@ -58,6 +58,8 @@ class InputFiles:
     """By each file's name within the folder. The file at `path` itself is named `.`."""
     stamps: dict[str, list[int]]
     """The size and times of each large file. While these stay, the file need not be read again."""
+    known_as: str | None = None
+    """The identity that the run gave these files while it could not read them."""
 
     @classmethod
     def read(cls, path: Path, kind: InputKind, files: dict[str, Path], earlier: "InputFiles | None" = None) -> Self:
@@ -74,10 +76,12 @@ class InputFiles:
 
     @property
     def identity(self) -> str:
-        return digest(self.fingerprints)
+        return self.known_as or digest(self.fingerprints)
 
     def changed_files(self, other: "InputFiles") -> list[str]:
         """The paths of the files that differ between two readings, or that only one of them has."""
+        if self.identity == other.identity:
+            return []
         if ("." in self.fingerprints) != ("." in other.fingerprints):  # One is a folder's, and the other is not.
             return [self.path]
         folder = Path(self.path)

@@ -26,6 +26,7 @@ def task_of(run: Run, job: Job, steps: Sequence[Step], step: Step, shard: int) -
 
     folder = results[step.name].folder
     folder.mkdir(parents=True, exist_ok=True)
+    results[step.name].keep_parent_ids()
     needed = ancestors(steps, [step.name])
     inputs = {name: result for name, result in results.items() if name in needed}
     return Task(run=run, folder=folder, cache=run.cache(job.share), inputs=inputs, shard=shard, shards=step.shards)

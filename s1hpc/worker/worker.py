@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from s1hpc.errors import Interrupted, UserError, WorkError
-from s1hpc.plan.inputs import require_unchanged
+from s1hpc.plan.inputs import require_unchanged, require_unreplaced
 from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.store.attempts import Attempt
@@ -127,6 +127,7 @@ class Worker:
     def _do_shard(self, step: Step, attempt: Attempt) -> None:
         task = task_of(self.run, self.job, self.steps, step, attempt.shard)
         require_unchanged(step)
+        require_unreplaced(step, self.job, task)
         if step.allocation.gpus:
             environment.use_local_caches(self.cluster)
         if self.rank == 0 and step.publishes and self._is_current(step):

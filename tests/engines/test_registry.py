@@ -35,7 +35,7 @@ def test_a_missing_engine_is_never_replaced_by_another(monkeypatch, name, messag
 
 @pytest.mark.parametrize("section", [Eval, Curate])
 def test_the_settings_allow_the_engines_of_the_table(section):
-    assert get_args(section.model_fields["engine"].annotation) == ("auto", *registry.ENGINES)
+    assert set(get_args(section.model_fields["engine"].annotation)) == {"auto", *registry.ENGINES}
 
 
 @pytest.mark.parametrize("spec", registry.ENGINES.values(), ids=registry.ENGINES)
@@ -49,7 +49,7 @@ def test_each_row_names_an_engine(spec):
 def test_the_version_is_that_of_the_library(name):
     if name == "vllm":
         need_vllm()
-    assert engine_version(name) == import_module(name).__version__
+    assert engine_version(name) == import_module(registry.ENGINES[name].library).__version__
 
 
 @pytest.mark.parametrize(

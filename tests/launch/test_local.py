@@ -48,7 +48,7 @@ def test_only_what_a_change_affects_is_done_again(here, tiny_model):
 
     assert redone(*command, "--redo") == ["filter", "dedupe", "select"]
     write_rows(Path("pool.jsonl"), traces(30))
-    assert "an input changed" in refusal(*command)
+    assert "pool.jsonl changed" in refusal(*command)
 
 
 def test_a_run_can_be_copied_and_outlives_its_sources(here, tiny_model):

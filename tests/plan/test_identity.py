@@ -15,6 +15,8 @@ from s1hpc import api
 from s1hpc.errors import UserError, WorkError
 from s1hpc.launch.commit import commit
 from s1hpc.plan import work
+from s1hpc.plan.inputs import require_unchanged, require_unreplaced
+from s1hpc.settings.job import Job
 from s1hpc.store import fingerprints
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Role
@@ -140,8 +142,6 @@ def test_only_the_loaded_files_of_a_model_count_and_a_changed_one_is_named(run):
 
 
 def test_a_file_that_changes_in_the_queue_is_named(run):
-    from s1hpc.plan.inputs import require_unchanged
-
     (train,) = [step for step in run.steps() if step.role == Role.TRAIN]
     Path("base/NOTES.md").write_text("")
     require_unchanged(train)
@@ -170,6 +170,28 @@ def test_replaced_weights_are_evaluated_and_the_record_names_them(run):
     assert todo() == []
     work_here()
     assert thinking() == before and decoder() == trained
+
+
+def test_weights_that_are_swapped_in_the_queue_are_refused(run):
+    job, step = Job.model_validate(run.record()["job"]), run.results()["eval-trained"].step
+    task = task_of(run, job, run.steps(), step, 0)
+    require_unreplaced(step, job, task)
+    change_weights(Path("run/train/model"))
+    with pytest.raises(WorkError, match=r"model/model\.safetensors has changed"):
+        require_unreplaced(step, job, task)
+
+
+def test_replaced_weights_are_noticed_under_the_name_of_the_last_epoch_too(run):
+    work_here(settings={"eval.models": "epochs"}, redo=True)
+    change_weights(Path("run/train/model"))
+    assert todo() == ["prompts-epoch1", "eval-epoch1", "grade"]
+
+
+def test_the_last_result_of_a_job_is_missed(run):
+    work_here(settings={"train": None, "eval": None}, redo=True)
+    Path("run/curate/selected.jsonl").unlink()
+    with pytest.raises(UserError, match=r"did not keep selected\.jsonl"):
+        todo()
 
 
 def test_an_upgraded_engine_redoes_nothing_and_the_plan_says_that_it_reuses_nothing(run):
