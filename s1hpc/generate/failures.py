@@ -1,6 +1,5 @@
 """How a method that fails or hangs is noticed, and put into one line."""
 
-import asyncio
 import signal
 import sysconfig
 import threading
@@ -8,6 +7,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from s1hpc.errors import UserError
@@ -16,6 +16,8 @@ from s1hpc.generate.calls import EndlessMethod
 LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parent))
 """An error's line is looked for outside these folders."""
 CHECK_SECONDS = 0.5
+INSIDE_A_METHOD = ContextVar("inside a method", default=False)
+"""Also in the tasks that a method starts. Only such code is interrupted."""
 
 
 def describe_failure(error: BaseException) -> str:
@@ -64,13 +66,6 @@ class Watchdog:
             signal.signal(signal.SIGALRM, earlier_handler)
 
     def _interrupt(self, _: int, frame: object) -> None:
-        if self.has_run_out() and _is_inside_a_task():
+        if self.has_run_out() and INSIDE_A_METHOD.get():
             self.note_progress()
             raise EndlessMethod(self.cause)
-
-
-def _is_inside_a_task() -> bool:
-    try:
-        return asyncio.current_task() is not None
-    except RuntimeError:  # No loop is running.
-        return False

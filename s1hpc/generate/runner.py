@@ -12,7 +12,7 @@ from s1hpc.generate.cache import ProblemCache
 from s1hpc.generate.calls import CallQueue, EndlessMethod
 from s1hpc.generate.driver import EngineDriver
 from s1hpc.generate.event_loop import SteppedLoop
-from s1hpc.generate.failures import Watchdog, describe_failure
+from s1hpc.generate.failures import INSIDE_A_METHOD, Watchdog, describe_failure
 from s1hpc.generate.streams import TokenStream
 from s1hpc.generate.token_format import TokenFormat
 from s1hpc.generate.traces import Answer, MethodRun, Problem
@@ -78,11 +78,12 @@ class ProblemInProgress:
             repetition=repetition,
             repetitions=repetitions,
             greedy=runner.driver.greedy,
-            key_of=_VoteKeys(self._read, runner.grader),
+            key_of=_VoteKeys(self._read, self._equivalent),
             on_decode=on_decode,
         )
         self.running[calls] = method
         problem = Problem(run, seed=f"{runner.driver.seed} {self.tree.cache.problem} {repetition}")
+        outside = INSIDE_A_METHOD.set(True)
         try:
             answer = await method.function(problem)
         except (Exception, BaseExceptionGroup, EndlessMethod, SystemExit) as error:
@@ -92,6 +93,7 @@ class ProblemInProgress:
                 raise
             raise self.failure(method, "it awaited a task that it had cancelled") from error
         finally:
+            INSIDE_A_METHOD.reset(outside)
             calls.close()
             del self.running[calls]
             runner.watchdog.note_progress()
@@ -104,6 +106,10 @@ class ProblemInProgress:
     def failure(self, method: BoundMethod, cause: str) -> UserError:
         return UserError(f"method {method.label} failed on {self.question.place}: {cause}")
 
+    def _equivalent(self, first: str, second: str) -> bool:
+        self._runner.watchdog.note_progress()  # A hard comparison takes seconds, and a vote may need hundreds.
+        return self._runner.grader.equivalent(first, second)
+
     def _read_uncached(self, response: str) -> str | None:
         return self._runner.grader.read(response, self.question.type, self.question.choices)
 
@@ -111,9 +117,9 @@ class ProblemInProgress:
 class _VoteKeys:
     """Gives equivalent answers the spelling that this method met first, so that no other method has a say in it."""
 
-    def __init__(self, read: Callable[[str], str | None], grader: Grader) -> None:
+    def __init__(self, read: Callable[[str], str | None], equivalent: Callable[[str, str], bool]) -> None:
         self._read = read
-        self._grader = grader
+        self._equivalent = equivalent
         self._keys: dict[str, str] = {}
 
     def __call__(self, response: str) -> str | None:
@@ -121,7 +127,7 @@ class _VoteKeys:
         if answer is None:
             return None
         if answer not in self._keys:
-            equivalent = (key for key in dict.fromkeys(self._keys.values()) if self._grader.equivalent(key, answer))
+            equivalent = (key for key in dict.fromkeys(self._keys.values()) if self._equivalent(key, answer))
             self._keys[answer] = next(equivalent, answer)
         return self._keys[answer]
 
@@ -196,6 +202,7 @@ class MethodRunner(Generic[T]):
         finished = self._finished.copy()
         self._finished.clear()
         for task in finished:
+            self.watchdog.note_progress()
             self.driver.abandon(self.problems.pop(task).tree.samples)
         return [task.result() for task in finished]
 
