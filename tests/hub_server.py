@@ -5,11 +5,15 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.utils import _http
 
+TOKEN = "dummy-token-for-loopback"
+RESET_SECONDS = 200
 LLAMA_70B = {
     "model_type": "llama",
     "num_hidden_layers": 80,
@@ -26,6 +30,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.requests.append(path)
+        failure = hub.fail(self.command, path)
+        if failure == 429:
+            return self.reply(429, RateLimit=f'"api";r=0;t={RESET_SECONDS}')
+        if failure:
+            return self.reply(failure)
         parts = re.fullmatch(r"(?:/api)?(?:/models|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path)
         name, action, revision, file = parts.groups() if parts else [None] * 4
         if name not in hub.commits:
@@ -39,7 +48,8 @@ class Handler(BaseHTTPRequestHandler):
         if action != "resolve":
             siblings = [{"rfilename": key} for key in files]
             return self.reply(200, json.dumps({"id": name, "sha": commit, "siblings": siblings}).encode())
-        if name in hub.gated and file != "README.md":
+        has_token = self.headers["Authorization"] == f"Bearer {TOKEN}"
+        if name in hub.gated and file != "README.md" and not has_token:
             return self.reply(401, X_Error_Code="GatedRepo")
         return self.reply(200, files[file], X_Repo_Commit=commit, ETag=f'"{sha(files[file])}"')
 
@@ -60,6 +70,10 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.commits, self.gated, self.requests = {}, set(), []
+        self.fail = lambda method, path: None
+        """Returns the status with which to turn a request down, if any."""
+        self.waits = []
+        """The seconds that the client would have slept before its retries."""
 
     def push(self, name, files):
         commit = sha(repr(files).encode())
@@ -85,6 +99,7 @@ def hub(tmp_path, monkeypatch):
             "HF_HUB_DISABLE_TELEMETRY": True,
         }.items():
             monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(_http, "time", SimpleNamespace(sleep=server.waits.append))
         server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
         yield server
         server.shutdown()

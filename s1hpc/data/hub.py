@@ -5,12 +5,14 @@ network nor takes a file lock.
 """
 
 import glob
+import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import quote
 
 from s1hpc.data.formats import data_file_names
 from s1hpc.data.splits import (
@@ -29,12 +31,19 @@ from s1hpc.store.run import Run
 
 PLANNING_FILES = ["config.json", "thinking.json", "chat_template.jinja", "tokenizer_config.json"]
 ANSWER_SECONDS = 5
+"""The wait for the hub where the cache could stand in for it."""
+USUAL_SECONDS = 30
+POOL_AND_BENCHMARK = ("train", "test")
 
 RepositoryKind = Literal["model", "dataset"]
 
 
 class Unavailable(UserError):
     """Neither the cache nor the hub provided a file, as when there is no network."""
+
+
+class Busy(UserError):
+    """The hub kept answering with a rate limit or a server error."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +71,11 @@ class Repository:
         return replace(repository, revision=commit)
 
     def _commit_at_hand(self) -> str:
-        small_file = "config.json" if self.kind == "model" else CARD
-        return self.snapshot([small_file]).name
+        return self.snapshot([self._small_file]).name
+
+    @property
+    def _small_file(self) -> str:
+        return "config.json" if self.kind == "model" else CARD
 
     @property
     def pin_name(self) -> str:
@@ -108,45 +120,57 @@ class Repository:
 
     def refresh(self) -> str:
         """The commit that the hub has for this branch or tag now. The cache notes it, for later use offline."""
-        from huggingface_hub import HfApi, errors
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
-        try:
-            info = HfApi().repo_info(self.name, repo_type=self.kind, revision=self.revision, timeout=ANSWER_SECONDS)
-        except (errors.HfHubHTTPError, errors.HFValidationError) as error:
-            raise UserError(f"the hub does not tell the commit of {self.name}") from error
-        except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
-            raise self.unavailable() from error
-        commit = str(info.sha)
-        latest = replace(self, revision=commit)
-        cached = self.cached_snapshot()
-        is_new = cached is None or cached.name != commit
-
-        with disable_progress_bars():  # So that the cache's note leads to a folder that planning can read.
-            if self.kind == "dataset":
-                latest.file_names()
-            elif is_new:
-                latest.snapshot(PLANNING_FILES)
-        if is_new:
-            with suppress(OSError):  # The cache may be someone else's.
-                write_text(self._ref_file(), commit)
+        with self._explaining_errors(), disable_progress_bars():
+            commit = self._ask_for_commit(ANSWER_SECONDS)
+            cached = self.cached_snapshot()
+            is_new = cached is None or cached.name != commit
+            if is_new or not self.is_listed:  # So that the cache's note leads to a folder that planning can read.
+                self._download(commit, PLANNING_FILES if self.kind == "model" else [CARD])
         return commit
 
-    def file_names(self) -> list[str]:
-        """Of all its files, downloaded or not. The hub's client caches this listing with any download."""
+    @property
+    def is_listed(self) -> bool:
+        """Whether the cache has the list of its files, without which nothing tells that one is missing.
+
+        `snapshot_download` leaves that list. `from_pretrained` and `load_dataset` may leave only single files.
+        """
+        return self._cached_file_names() is not None
+
+    def _cached_file_names(self) -> list[str] | None:
         from huggingface_hub import errors, get_cached_repo_tree
 
-        def cached_names() -> list[str]:
-            files = get_cached_repo_tree(self.name, repo_type=self.kind, revision=self.revision, cache_dir=self.cache)
-            return [file.path for file in files]
-
-        with suppress(errors.CachedRepoTreeNotFoundError):
-            return cached_names()
-        self.snapshot([CARD], enough=lambda _: False)
         try:
-            return cached_names()
-        except errors.CachedRepoTreeNotFoundError as error:
-            raise self.unavailable("list of its files") from error
+            files = get_cached_repo_tree(self.name, repo_type=self.kind, revision=self.revision, cache_dir=self.cache)
+        except (errors.CachedRepoTreeNotFoundError, errors.HFValidationError):
+            return None
+        return [file.path for file in files]
+
+    def file_names(self) -> list[str]:
+        """Of all its files, downloaded or not."""
+        if not self.is_listed:
+            with suppress(Unavailable):
+                self.snapshot([self._small_file], enough=lambda _: False)
+        names = self._cached_file_names()
+        if names is None:
+            raise self.unavailable("list of its files")
+        return names
+
+    def missing(self, names: list[str]) -> list[str]:
+        """Those that the cache lacks at this commit. A file appears there only once it is whole."""
+        folder = self.snapshots_folder / str(self.revision)
+        return [name for name in names if not (folder / name).exists()]
+
+    def check_access(self, names: list[str]) -> None:
+        """Fail as a download of these files would. A gated repository gives its README to anyone, so ask for them."""
+        from huggingface_hub import hf_hub_url
+
+        missing = self.missing(names)
+        if missing:
+            with self._explaining_errors():
+                url = hf_hub_url(self.name, missing[0], repo_type=self.kind, revision=self.revision)
+                self._request("HEAD", url, USUAL_SECONDS)
 
     def snapshot(
         self, patterns: list[str], enough: Callable[[Path], bool] = Path.exists, ignore: list[str] | None = None
@@ -154,24 +178,71 @@ class Repository:
         """The folder with the files that match, downloaded unless the cache holds `enough` of them."""
         from huggingface_hub import errors, snapshot_download
 
-        def download(only_from_cache: bool) -> Path:
-            folder = snapshot_download(
-                self.name,
-                repo_type=self.kind,
-                revision=self.revision,
-                cache_dir=self.cache,
-                allow_patterns=patterns,
-                ignore_patterns=ignore,
-                local_files_only=only_from_cache,
-            )
-            return Path(folder)
-
         with self._explaining_errors():
             with suppress(errors.LocalEntryNotFoundError):
-                folder = download(only_from_cache=True)
-                if enough(folder):
-                    return folder
-            return download(only_from_cache=False)
+                folder = snapshot_download(
+                    self.name,
+                    repo_type=self.kind,
+                    revision=self.revision,
+                    cache_dir=self.cache,
+                    allow_patterns=patterns,
+                    ignore_patterns=ignore,
+                    local_files_only=True,
+                )
+                if enough(Path(folder)):
+                    return Path(folder)
+            if self.is_at_commit and self.is_listed:
+                return self._download(str(self.revision), patterns, ignore)
+            # The hub's client would ask too, but only once, and would hide a refusal behind what the cache has.
+            return self._download(self._ask_for_commit(USUAL_SECONDS), patterns, ignore)
+
+    def _download(self, commit: str, patterns: list[str], ignore: list[str] | None = None) -> Path:
+        from huggingface_hub import snapshot_download
+
+        folder = snapshot_download(
+            self.name,
+            repo_type=self.kind,
+            revision=commit,
+            cache_dir=self.cache,
+            allow_patterns=patterns,
+            ignore_patterns=ignore,
+        )
+        if not replace(self, revision=commit).is_listed:
+            # If the list of files is refused, the client returns whatever the cache has. This raises the refusal.
+            self._request("GET", self._api_url(f"tree/{commit}"), USUAL_SECONDS)
+        if not self.is_at_commit:
+            with suppress(OSError):  # The cache may be someone else's.
+                write_text(self._ref_file(), commit)
+        return Path(folder)
+
+    def _ask_for_commit(self, seconds: float) -> str:
+        revision = quote(self.revision or "main", safe="")
+        url = self._api_url(f"revision/{revision}")
+        try:
+            return str(json.loads(self._request("GET", url, seconds))["sha"])
+        except (json.JSONDecodeError, KeyError) as error:  # A firewall has answered with a page of its own.
+            raise self.unavailable() from error
+
+    def _api_url(self, route: str) -> str:
+        from huggingface_hub import constants, utils
+
+        utils.validate_repo_id(self.name)
+        return f"{constants.ENDPOINT}/api/{self.kind}s/{self.name}/{route}"
+
+    def _request(self, method: Literal["GET", "HEAD"], url: str, seconds: float) -> bytes:
+        """Is repeated after a rate limit or a server error, like the client's downloads and unlike `repo_info`."""
+        from huggingface_hub import errors, utils
+
+        try:
+            response = utils.http_backoff(
+                method, url, headers=utils.build_hf_headers(), timeout=seconds, retry_on_exceptions=()
+            )
+        except errors.HfHubHTTPError:
+            raise
+        except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
+            raise self.unavailable() from error
+        utils.hf_raise_for_status(response)
+        return response.content
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -179,19 +250,35 @@ class Repository:
 
         try:
             yield
-        except errors.GatedRepoError as error:
+        except (OSError, errors.HTTPError, errors.HFValidationError) as error:  # type: ignore[attr-defined]
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> UserError:
+        from huggingface_hub import errors
+
+        if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, errors.HfHubHTTPError):
+            error = error.__cause__  # The hub did answer.
+        if isinstance(error, errors.GatedRepoError):
             page = f"https://huggingface.co/{self._path_on_hub}"
-            raise UserError(f"{self.name} is gated: accept its terms at {page}, then run `hf auth login`") from error
-        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-            raise UserError(
+            return UserError(f"{self.name} is gated: accept its terms at {page}, then run `hf auth login`")
+        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+            return UserError(
                 f"the hub has no {self.kind} {self.name}; check the name, or run `hf auth login` if it is private"
-            ) from error
-        except errors.RevisionNotFoundError as error:
-            raise UserError(f"{self.name} has no revision {self.revision}; give a branch, tag or commit") from error
-        except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
-            raise self.unavailable() from error
-        except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
-            raise UserError(f"cannot download {self.name}: {' '.join(str(error).split())}") from error
+            )
+        if isinstance(error, errors.RevisionNotFoundError):
+            return UserError(f"{self.name} has no revision {self.revision}; give a branch, tag or commit")
+        if isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
+            return self.unavailable()
+
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else 0
+        if status == 429:
+            return Busy(
+                f"the hub's rate limit (429) keeps holding up {self.name}; try later, or run `hf auth login`: "
+                "without a token, all who share this machine's address share one limit"
+            )
+        if status >= 500:
+            return Busy(f"the hub keeps failing ({status}) for {self.name}; try later")
+        return UserError(f"cannot download {self.name}: {' '.join(str(error).split())}")
 
     def unavailable(self, lacking: str = "") -> Unavailable:
         state = f"has no {lacking}" if lacking else "is not wholly"
@@ -201,15 +288,27 @@ class Repository:
         )
 
 
-def fetch_data(source: Source, run: Run | None, usual_splits: tuple[str, ...] = ("train", "test")) -> None:
+def fetch_data(source: Source, run: Run | None, usual_splits: tuple[str, ...] = POOL_AND_BENCHMARK) -> None:
     """Download what later reads of a hub set need; by default both as a pool and as a benchmark."""
     if source.hub:
         hub_files(source, run, usual_splits)
 
 
+def check_data(source: Source) -> None:
+    """Fail as `fetch_data` would, but download only the README."""
+    repository = Repository.pinned("dataset", str(source.hub), None)
+    repository.check_access(_split_files(repository, source, POOL_AND_BENCHMARK))
+
+
 def hub_files(source: Source, run: Run | None, usual_splits: tuple[str, ...]) -> list[Path]:
     """The files of a hub set's split, every one of them: those that the cache lacks are downloaded."""
     repository = Repository.pinned("dataset", str(source.hub), run)
+    names = _split_files(repository, source, usual_splits)
+    _download(repository, names)
+    return [repository.snapshots_folder / str(repository.revision) / name for name in names]
+
+
+def _split_files(repository: Repository, source: Source, usual_splits: tuple[str, ...]) -> list[str]:
     listing = repository.file_names()
     folder = repository.snapshots_folder / str(repository.revision)
     if CARD in listing:
@@ -221,8 +320,7 @@ def hub_files(source: Source, run: Run | None, usual_splits: tuple[str, ...]) ->
     names = []
     for split in choose_splits(source, splits, usual_splits):
         names += splits[split]
-    _download(repository, names)
-    return [folder / name for name in names]
+    return names
 
 
 def _splits(source: Source, card: Path, names: list[str]) -> Splits:
@@ -236,11 +334,9 @@ def _splits(source: Source, card: Path, names: list[str]) -> Splits:
 
 
 def _download(repository: Repository, names: list[str]) -> None:
-    """A file appears in the cache only once it is whole, so an interrupted download leaves some missing."""
-    folder = repository.snapshots_folder / str(repository.revision)
-    missing = [name for name in names if not (folder / name).exists()]
+    missing = repository.missing(names)
     if not missing:
         return
     repository.snapshot([glob.escape(name) for name in missing], enough=lambda _: False)
-    if not all((folder / name).exists() for name in missing):
+    if repository.missing(names):
         raise repository.unavailable()

@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import ParamSpec
 
-from s1hpc.data.hub import Repository
 from s1hpc.data.problems import read_problems
 from s1hpc.data.traces import read_traces
 from s1hpc.errors import UserError
@@ -190,12 +189,10 @@ def accepted(pending: PendingWork) -> Iterator[str]:
 def hub_repositories(pending: PendingWork) -> Iterator[str]:
     """Each exists and is open to the user. Only small files are downloaded: `fetch` gets the rest."""
     downloads.use_profile_cache(pending.plan)
-    kinds = {download.name: download.kind for download in downloads_of(pending.steps)}
-    for name, kind in kinds.items():
-        if kind == "model":
-            yield from _problems_of(model_folder, name, None, weights=False)
-        else:
-            yield from _problems_of(Repository.pinned, "dataset", name, None)
+    problems = []
+    for download in downloads_of(pending.steps):
+        problems += _problems_of(downloads.check_download, download)
+    yield from dict.fromkeys(problems)
 
 
 def data_rows(pending: PendingWork) -> Iterator[str]:

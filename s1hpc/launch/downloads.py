@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from s1hpc.data.hub import Unavailable
+from s1hpc.data.hub import Unavailable, check_data
 from s1hpc.errors import UserError
-from s1hpc.models.download import fetch_config
+from s1hpc.models.download import check_model_access, fetch_config, fetch_listing
 from s1hpc.models.files import hub_cache
 from s1hpc.plan.plan import Plan
+from s1hpc.settings.sources import Source
 from s1hpc.store.steps import Step
 from s1hpc.worker.hub_files import Download, downloads_of
 
@@ -58,6 +59,8 @@ def fetch(plan: Plan, announce: Callable[[str], None]) -> None:
     downloads = downloads_of(requested_steps(plan))
     for download in downloads:
         announce(download.name)
+        if download.kind == "model":
+            fetch_listing(download.name, plan.run)
         download.fetch(plan.run)
 
     with plan.run.editing() as record:
@@ -66,6 +69,14 @@ def fetch(plan: Plan, announce: Callable[[str], None]) -> None:
         fetched = set(record.get("fetched", []))
         fetched.update(download.key for download in downloads)
         record["fetched"] = sorted(fetched)
+
+
+def check_download(download: Download) -> None:
+    """Fail as its `fetch` would, for the price of a few small files."""
+    if download.kind == "model":
+        check_model_access(download.name, download.with_weights)
+    else:
+        check_data(Source.model_validate(download.record["data"]))
 
 
 def unfetched(plan: Plan, steps: Iterable[Step]) -> list[Download]:

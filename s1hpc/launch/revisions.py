@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from s1hpc.data.hub import Repository, Unavailable
+from s1hpc.data.hub import Busy, Repository, Unavailable
 from s1hpc.errors import UserError
 from s1hpc.launch.downloads import use_profile_cache
 from s1hpc.models.download import has_weights
@@ -25,7 +25,7 @@ def pin_for_work(plan: Plan, steps: list[Step]) -> None:
     if is_for_slurm:
         # Jobs that would have found everything in the cache still do, in case their nodes have no network.
         for download in outdated:
-            log.warning(f"{download.name} has changed on the hub; downloading what is new.")
+            log.warning(f"Bringing the cached copy of {download.name} up to date.")
             download.fetch(plan.run)
 
 
@@ -44,7 +44,7 @@ def _is_in_users_script(plan: Plan) -> bool:
 
 
 def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[Download]:
-    """Ask the hub once for each repository that has no pin yet. Returns the downloads whose cached copy is outdated."""
+    """Ask the hub once for each repository that has no pin yet. Returns the downloads that are to be updated."""
     unpinned = _unpinned(plan.run, steps)
     if unpinned and not _is_in_users_script(plan):  # A script's own variables come before the profile's.
         use_profile_cache(plan)
@@ -52,18 +52,19 @@ def pin_latest(plan: Plan, steps: Iterable[Step], ask: bool = True) -> list[Down
     outdated = []
     for repository, downloads in unpinned.items():
         cached = repository.cached_snapshot()  # Before asking, which points the cache at the hub's commit.
+        may_lack_small_files = repository.kind == "model" and not repository.is_listed
         latest = None
         if ask:
             try:
                 latest = repository.refresh()
-            except Unavailable:
+            except (Unavailable, Busy):
                 ask = False  # One wait for the network is enough.
             except UserError:
                 pass  # The cache may have it all the same. If not, the download says what is wrong.
 
         if latest:
             _pin(plan.run, repository, latest)
-            if cached and cached.name != latest:
+            if cached and (cached.name != latest or may_lack_small_files):
                 outdated += _held_by(cached, downloads)
         elif cached:
             _take_cached(plan, repository, cached)

@@ -1,8 +1,9 @@
 """A model as a folder: the user's own, or the hub's at the revision that a run has pinned."""
 
+import fnmatch
 from pathlib import Path
 
-from s1hpc.data.hub import PLANNING_FILES, Repository
+from s1hpc.data.hub import PLANNING_FILES, Busy, Repository
 from s1hpc.errors import UserError
 from s1hpc.models.identity import TOKENIZER_PATTERNS
 from s1hpc.store.files import read_json
@@ -27,12 +28,48 @@ def model_folder(model: str, run: Run | None, weights: bool = True) -> Path:
     if Path(model).is_absolute():
         return _checked_folder(Path(model), weights)
     repository = Repository.pinned("model", model, run)
+    folder = _small_files(repository)
+    if weights and not has_weights(folder):
+        _download_weights(repository)
+        _small_files(repository)  # The weights bring the list of files, which may show that a small one is missing.
+    return folder
+
+
+def _small_files(repository: Repository) -> Path:
     folder = repository.snapshot(SMALL_FILES, enough=_has_tokenizer, ignore=COPIES_IN_SUBFOLDERS)
     if not _has_tokenizer(folder):
         raise repository.unavailable("config.json or tokenizer")
-    if weights and not has_weights(folder):
-        _download_weights(repository)
     return folder
+
+
+def fetch_listing(model: str, run: Run | None) -> None:
+    """Have `model_folder` go by the hub's list of files. Without one it trusts any cache that has a tokenizer.
+
+    This is for the login node: a job must not wait for the hub when its cache may well be whole.
+    """
+    repository = Repository.pinned("model", model, run)
+    try:
+        repository.file_names()
+    except Busy:
+        raise
+    except UserError:  # The cache may be the only copy in reach.
+        return
+
+
+def check_model_access(model: str, weights: bool) -> None:
+    """Fail as `model_folder` would for a hub model, but download no weights."""
+    fetch_listing(model, None)
+    folder = model_folder(model, None, weights=False)
+    if not weights or has_weights(folder):
+        return
+    repository = Repository.pinned("model", model, None)
+    listing = repository.file_names()
+    for stem, suffix in WEIGHT_FILES:
+        names = fnmatch.filter(listing, f"{stem}*.{suffix}")
+        if names:
+            repository.check_access(names)
+            return
+    raise UserError(f"{model} has no weights in safetensors or PyTorch's format; name a model that transformers loads")
 
 
 def _checked_folder(folder: Path, weights: bool) -> Path:
