@@ -13,11 +13,13 @@ from s1hpc.errors import UserError
 from s1hpc.models.download import TOKENIZER_FILES
 from s1hpc.models.files import Config, format_of_template, positions, read_config
 from s1hpc.models.formats import Format
+from s1hpc.settings.evaluate import DEFAULT_CONTEXT
 from s1hpc.store.files import read_json, unique_id, write_json
 
 RECORD = "thinking.json"
 MODEL_CONFIGS = ("config.json", "generation_config.json")
 QUESTION = "{question}"
+BUDGET = "{budget}"
 BREAK = unique_id()
 """Put inside a control token's spelling in a user's text. No token is formed across it."""
 TODAY = "26 Jul 2024"
@@ -197,7 +199,11 @@ class Chat:
 
     def training_ids(self, question: str, thinking: str, answer: str) -> tuple[list[int], int]:
         """A whole sample, and the index of its first target: the opening delimiter."""
-        prompt = self._unopened_ids(question)
+        prompter = self
+        if BUDGET in self.prompt:
+            thinking_tokens = len(self.encode(self.escape(thinking.strip())))
+            prompter = self.with_prompt(_with_budget(self.prompt, thinking_tokens))
+        prompt = prompter._unopened_ids(question)
         target = self.format.target(self.escape(thinking), self.escape(answer)) + self.end_of_turn
         return prompt + self.encode(target), len(prompt)
 
@@ -209,10 +215,13 @@ class Chat:
         return self.encode(text, first=True)
 
     def _render(self, question: str) -> str:
+        prompt = self.prompt
+        if BUDGET in prompt:  # No budget was asked for, so the model may take all the room that it has.
+            prompt = _with_budget(prompt, min(self.context, DEFAULT_CONTEXT))
         turns = []
         if self.system:
             turns.append(("system", self.escape(self.system)))
-        turns.append(("user", self.escape(self.prompt.replace(QUESTION, question))))
+        turns.append(("user", self.escape(prompt.replace(QUESTION, question))))
         text = self._template(turns, add_generation_prompt=True)
         if self.system == "" and text.count(self.end_of_turn) > 1:  # The template has added a system turn of its own.
             return self._without_first_turn(text)
@@ -239,6 +248,14 @@ class Chat:
             fix = "unset the system prompt" if self.system else "correct its chat_template.jinja"
             raise UserError(f"the chat template of {self.folder} fails: {error}; {fix}") from error
         return text
+
+
+def _with_budget(prompt: str, tokens: int) -> str:
+    """As for the paper's token-conditional model, the tokens are rounded up to a power of two."""
+    budget = 1
+    while budget < tokens:
+        budget *= 2
+    return prompt.replace(BUDGET, str(budget))
 
 
 def _load_tokenizer(folder: Path) -> Any:

@@ -1,9 +1,9 @@
 """How thinking opens and closes, as text."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
 from s1hpc.errors import UserError
 from s1hpc.settings.base import OneOrMany, Settings
@@ -20,6 +20,8 @@ class Format(Settings):
     """Put after the thinking to start the answer. It is empty for a model that has no thinking markers."""
     ends: Annotated[list[Marker], OneOrMany] = Field(default_factory=list)
     """What the model writes to end its thinking; by default `close`. An end-of-turn token always does."""
+    before_close: str = ""
+    """Put before `close` when the thinking was cut."""
     gap: str = "\n"
     """Between `close` and the answer, in training and before the cue."""
     cue: str = "Final Answer:"
@@ -41,7 +43,17 @@ class Format(Settings):
             raise UserError(f"format {name}: {first['loc'][0]}: {first['msg']}; its keys are {keys}") from error
         if format.unmarked and not format.cue.endswith(OPEN_BOX):
             raise UserError(f"format {name}: nothing starts its answers; set close, or a cue that ends in {OPEN_BOX}")
+        if format.unmarked and format.before_close:
+            raise UserError(f"format {name}: before_close needs a close; set one, or put that text in the cue")
         return format
+
+    @model_serializer(mode="wrap")
+    def _without_unused_key(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A stored format is part of a trained model's identity, so a key that it does not use must not enter it."""
+        stored: dict[str, Any] = serialize(self)
+        if not self.before_close:
+            del stored["before_close"]
+        return stored
 
     @property
     def unmarked(self) -> bool:
@@ -58,7 +70,7 @@ class Format(Settings):
     @property
     def halt(self) -> str:
         """Follows thinking that was cut, and all thinking that is unmarked."""
-        return self.close + self.gap + self.cue
+        return self.before_close + self.close + self.gap + self.cue
 
     def wait(self, text: str) -> str:
         """What replaces a refused end. A finished reply ends in no newline, so there it starts a paragraph."""

@@ -18,7 +18,8 @@ class Train(Settings):
     system: str | None = None
     """The system prompt; by default whatever the model's chat template supplies."""
     prompt: Annotated[str | None, HoldsQuestion] = None
-    """A template around each question, with `{question}` in it. The trained model is evaluated with it too."""
+    """A template around each question, with `{question}` in it. The trained model is evaluated with it too.
+    `{budget}` becomes the length of each trace's thinking in tokens, rounded up to a power of two."""
     max_length: PositiveInt | None = None
     """Tokens that a sample may have; by default the model's context. No sample is ever cut."""
     too_long: Literal["refuse", "drop"] = "refuse"
