@@ -2,13 +2,17 @@
 
 import ast
 import asyncio
+import inspect
 import re
+import runpy
 import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
+import yaml
 from scipy.stats import beta
 
 from s1hpc.engines.base import Sampling
@@ -264,3 +268,27 @@ def test_wait_strings_are_used_in_turn(chat):
     model = Reciter(chat.tokenizer, lambda text: " so<|im_end|>")
     outcome, _ = run(chat, model, partial(budget_forcing, waits=3, wait=["Wait", "Hmm"]))
     assert outcome.answer.trace.text == " soWait soHmm soWait so"
+
+
+def manual():
+    return (Path(__file__).parents[2] / "docs/methods.md").read_text()
+
+
+def test_the_manuals_example_works(play, tmp_path):
+    (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", manual(), re.S)[1])
+    settle = runpy.run_path(tmp_path / "mine.py")["settle"]
+    answer, read = play(settle, ["abbcccccaaaa"], every=2)
+    assert (answer.key, read) == ("3", [8])
+    answer, read = play(settle, ["abcabcabc"], max_thinking=5, every=2)
+    assert (answer.key, read) == ("2", [5])
+
+
+@pytest.mark.parametrize("name", BUILT_IN_METHODS)
+def test_the_manual_gives_each_argument_and_its_default(name):
+    function = resolve_name(f"s1hpc.methods.{name}:{name}".replace("-", "_"))
+    _, *parameters = inspect.signature(function).parameters.values()
+    cells = re.findall(rf"^\| `{name}`[^|]*\|([^|]*)\|", manual(), re.M)
+    listed = yaml.safe_load("{" + ", ".join(re.findall(r"`(.*?)`", "".join(cells))) + "}")
+    assert cells and listed.keys() == {parameter.name for parameter in parameters}
+    for parameter in parameters:
+        assert listed[parameter.name] in (None, parameter.default)
