@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import signal
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -257,12 +257,23 @@ def export(run: RunPath) -> Iterator[dict[str, Any]]:
     return rows(_open(run))
 
 
-def ask(question: str, model: str | Path, format: str | Path = "auto", **options: Any) -> Iterator[Piece]:
-    """Budget forcing on one question, in pieces as they are written. The options are the command's."""
+def ask(
+    question: str,
+    model: str | Path,
+    format: str | Path = "auto",
+    method: str | Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Iterator[Piece]:
+    """One question's thinking and answer, in pieces. The options are the command's.
+
+    `method` is an entry of `eval.methods`. Without one it is budget forcing, whose pieces come as they are written.
+    """
     from s1hpc.evaluate.ask import ask
     from s1hpc.settings.layers import anchor
 
-    return ask(question, **anchor({"model": model, "format": format}, Path.cwd()), **options)
+    entry = dict(method) if isinstance(method, Mapping) else method
+    places = anchor({"model": model, "format": format}, Path.cwd())
+    return ask(question, method=anchor(entry, Path.cwd(), "methods"), **places, **options)
 
 
 def grade(file: str | Path) -> Iterator[dict[str, Any]]:

@@ -53,6 +53,15 @@ def export(run: str, to: Path | None) -> None:
 @click.option(
     "--waits", type=click.IntRange(0), default=0, metavar="N", help="How often to refuse the end of thinking."
 )
+@click.option("--method", metavar="USE", help="A built-in method, or your own as file.py:function.")
+@click.option(
+    "--set",
+    "arguments",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=assignments,
+    help="An argument of the method, with a YAML value. Repeatable.",
+)
 @click.option("--format", default="auto", metavar="NAME|FILE", help="How thinking opens and closes.")
 @click.option("--system", metavar="TEXT", help="The system prompt.")
 @click.option("--max-answer", type=click.IntRange(1), default=2048, metavar="N", help="The most tokens to answer in.")
@@ -62,10 +71,27 @@ def export(run: str, to: Path | None) -> None:
 @click.option(
     "--dtype", type=click.Choice(["auto", "bfloat16", "float16", "float32"]), default="auto", help="The type."
 )
-def ask(question: str, model: str, **options: Any) -> None:
-    """Force the budget on one question, and show the text as it is written."""
-    styles: dict[str, dict[str, Any]] = {"thinking": {"dim": True}, "inserted": {"fg": "yellow"}, "answer": {}}
-    for piece in api.ask(question, model, **options):
+def ask(question: str, model: str, method: str | None, arguments: dict[str, str], **options: Any) -> None:
+    """Force the budget on one question, and show the text as it is written.
+
+    With --method, show the thinking and answer that the method returned, and what it spent.
+    """
+    entry = None
+    if method:
+        from s1hpc.settings.validation import argument_value
+
+        entry = {name: argument_value(name, text) for name, text in arguments.items()} | {"use": method}
+    elif arguments:
+        raise click.UsageError("--set gives the arguments of a method; name one with --method.")
+    styles: dict[str, dict[str, Any]] = {
+        "thinking": {"dim": True},
+        "inserted": {"fg": "yellow"},
+        "answer": {},
+        "spent": {"fg": "cyan"},
+    }
+    for piece in api.ask(question, model, method=entry, **options):
+        if piece.kind == "spent":
+            click.echo("\n")
         click.secho(plain(piece.text, keep="\n\t"), nl=False, **styles[piece.kind])
     click.echo()
 

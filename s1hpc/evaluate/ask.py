@@ -1,32 +1,38 @@
-"""Budget forcing on one question, given out as it is written."""
+"""One question put to a model: under budget forcing as it is written, or under any method once that has returned."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from s1hpc.engines.base import Sampling
 from s1hpc.errors import UserError
-from s1hpc.evaluate.loading import bind
+from s1hpc.evaluate.loading import bind, check_built_in
+from s1hpc.evaluate.solving import usual_token_limit
+from s1hpc.evaluate.transcribe import inserted_spans
 from s1hpc.generate.cache import ProblemCache, problem_key
 from s1hpc.generate.decoder import ModelSpec
 from s1hpc.generate.driver import EngineDriver
 from s1hpc.generate.markers import most_tokens
-from s1hpc.generate.runner import BoundMethod, MethodRunner, ProblemInProgress, Question
+from s1hpc.generate.runner import BoundMethod, MethodRunner, Outcome, ProblemInProgress, Question
 from s1hpc.generate.streams import TokenStream
 from s1hpc.generate.token_format import TokenFormat
+from s1hpc.generate.traces import Answer
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
-from s1hpc.settings.evaluate import Budget
+from s1hpc.settings.evaluate import METHOD_TIMEOUT_SECONDS, Budget
+from s1hpc.settings.methods import MethodEntry, MethodSetting
+from s1hpc.settings.validation import validate
 
-PieceKind = Literal["thinking", "inserted", "answer"]
+PieceKind = Literal["thinking", "inserted", "answer", "spent"]
 
 
 @dataclass(frozen=True)
 class Piece:
     kind: PieceKind
-    """`inserted` is what the model did not write: each Wait, and the delimiter that closes the thinking."""
+    """`inserted` is what the model did not write: each Wait, and the delimiter that closes the thinking.
+    `spent` comes last where a method was named, and says what it cost."""
     text: str
 
 
@@ -36,6 +42,7 @@ def ask(
     *,
     cap: int | None = None,
     waits: int = 0,
+    method: str | Mapping[str, Any] | None = None,
     format: str = "auto",
     system: str | None = None,
     max_answer: int = 2048,
@@ -44,12 +51,22 @@ def ask(
     engine: str = "auto",
     dtype: str = "auto",
 ) -> Iterator[Piece]:
-    """Refuse `waits` ends of thinking, within `cap` tokens in all. `model` is a hub id or an absolute path."""
-    import torch
+    """Refuse `waits` ends of thinking, within `cap` tokens in all, or else run `method`, an entry of `eval.methods`.
 
+    `model` is a hub id or an absolute path.
+    """
     cap_is_negative = cap is not None and cap < 0
     if cap_is_negative or waits < 0 or temperature < 0 or max_answer < 1:
         raise UserError("cap, waits and temperature must be at least 0, and max_answer at least 1")
+    setting = Budget("ask", cap=cap, waits=waits).method_setting()
+    if method is not None:
+        if cap is not None or waits:
+            raise UserError("cap and waits are budget forcing, and go with no other method; leave them out")
+        setting = _one_setting(method, temperature)
+    bound = bind(setting)
+
+    import torch
+
     chat = Chat.load(model_folder(model, None), format, system=system)
     token_format = TokenFormat.of(chat, max_answer)
     prompt = chat.thinking_ids(question)
@@ -67,17 +84,68 @@ def ask(
         context=token_format.context,
         vocabulary=len(chat.tokenizer),
     )
-    method = bind(Budget("ask", cap=cap, waits=waits).method_setting())
+    bound = replace(bound, max_tokens=usual_token_limit(token_format))
     with closing(spec.driver(Sampling(temperature=temperature), seed, cache=None)) as driver:
-        yield from pieces(driver, token_format, question, method)
+        if setting.use == "budget-forcing":
+            outcome = yield from pieces(driver, token_format, question, bound)
+        else:
+            outcome = _outcome(driver, token_format, question, bound)
+            yield from _returned_pieces(outcome.answer)
+    if method is not None:
+        yield Piece("spent", _cost_in_words(outcome))
 
 
-def pieces(driver: EngineDriver, token_format: TokenFormat, question: str, method: BoundMethod) -> Iterator[Piece]:
+def _one_setting(method: str | Mapping[str, Any], temperature: float) -> MethodSetting:
+    entry = validate(MethodEntry, method, "method.")
+    if entry.grid:
+        raise UserError("one question takes one setting of a method, and no grid; give each argument one value")
+    (setting,) = entry.settings()
+    if setting.is_built_in:
+        check_built_in(setting, temperature, "--temperature")
+    return setting
+
+
+def _outcome(driver: EngineDriver, token_format: TokenFormat, question: str, method: BoundMethod) -> Outcome:
+    with MethodRunner[Outcome](driver, token_format, METHOD_TIMEOUT_SECONDS) as runner:
+        cache = ProblemCache(problem_key(question))
+        finished = runner.admit(Question(text=question), cache, lambda problem: problem.run(method))
+        while not finished:
+            finished = runner.step()
+    return finished[0]
+
+
+def _returned_pieces(answer: Answer) -> Iterator[Piece]:
+    thinking = answer.trace.text
+    shown = 0
+    for start, end in inserted_spans(answer.trace):
+        yield Piece("thinking", thinking[shown:start])
+        yield Piece("inserted", thinking[start:end])
+        shown = end
+    yield Piece("thinking", thinking[shown:])
+    token_format = answer.trace._run.tree.token_format
+    if not answer._is_plain:
+        yield Piece("inserted", token_format.detokenize(answer._stream.inserted).removesuffix(answer._opening))
+    elif thinking:
+        yield Piece("inserted", token_format.format.close)
+    yield Piece("answer", answer.text)
+
+
+def _cost_in_words(outcome: Outcome) -> str:
+    calls, traces = outcome.run.calls, len(outcome.run.seen)
+    in_traces = "1 trace" if traces == 1 else f"{traces:,} traces"
+    return f"spent {calls.spent_tokens:,} tokens on {in_traces}; the longest chain has {calls.longest_chain:,}"
+
+
+def pieces(
+    driver: EngineDriver, token_format: TokenFormat, question: str, method: BoundMethod
+) -> Generator[Piece, None, Outcome]:
     """The text of a method that reads one trace from start to end, as budget forcing does."""
     reading: deque[tuple[TokenStream, int]] = deque()
+    outcomes: list[Outcome] = []
 
     async def solve(problem: ProblemInProgress) -> None:
-        await problem.run(method, on_decode=lambda stream, limit: reading.append((stream, limit)))
+        outcome = await problem.run(method, on_decode=lambda stream, limit: reading.append((stream, limit)))
+        outcomes.append(outcome)
 
     with MethodRunner[None](driver, token_format) as runner:
         runner.admit(Question(text=question), ProblemCache(problem_key(question)), solve)
@@ -91,6 +159,7 @@ def pieces(driver: EngineDriver, token_format: TokenFormat, question: str, metho
                 yield Piece("inserted", token_format.detokenize(inserted))
             for text in _text_as_written(runner, stream, limit):
                 yield Piece("answer" if stream.is_answer else "thinking", text)
+    return outcomes[0]
 
 
 def _text_as_written(runner: MethodRunner[None], stream: TokenStream, limit: int) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The CPU steps that come before any GPU is held: read the benchmarks, and try each model's prompts."""
+"""The CPU steps before any GPU is held: read the benchmarks, and try each model's prompts and methods."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -7,8 +7,12 @@ from s1hpc.data.decontaminate import Index
 from s1hpc.data.problems import read_problems
 from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.errors import UserError
+from s1hpc.evaluate.loading import copies_in
 from s1hpc.evaluate.model import PromptedModel
+from s1hpc.evaluate.solving import question_of
+from s1hpc.evaluate.trial import try_methods
 from s1hpc.grading.custom import load_grader
+from s1hpc.settings.eval_models import eval_models
 from s1hpc.settings.job import Job
 from s1hpc.store.files import read_whole_lines, write_json, write_lines
 from s1hpc.store.steps import Role
@@ -29,8 +33,11 @@ def read_benchmarks(job: Job, task: Task) -> None:
 
 def check_prompts(job: Job, task: Task, model: str, forced: bool) -> None:
     """`model` is a label. `forced` is whether it has any budget besides `plain`."""
-    prompted = PromptedModel.load(job, task, model, download_weights=False)
+    assert job.eval
     problems = stored_problems(task.input(Role.BENCHMARKS).folder)
+    methods = job.eval.method_settings(among=eval_models(job, job.eval)[model].settings)
+    try_methods(methods, job.eval, question_of(problems[0]), copies_in(task.run))
+    prompted = PromptedModel.load(job, task, model, download_weights=False)
     _check_longest_prompt(problems, prompted, model, forced)
     write_json(task.folder / "format.json", prompted.chat.format.model_dump())
     if prompted.trained_here and task.input(Role.TOKENIZE).done:

@@ -1,5 +1,6 @@
 """One shard of one model's evaluation: its share of the problems of every benchmark, at every budget."""
 
+import gc
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
@@ -7,24 +8,21 @@ from pathlib import Path
 
 from s1hpc.data.rows import Problem, stored_problems
 from s1hpc.engines.base import Sampling
-from s1hpc.evaluate.loading import bind
+from s1hpc.evaluate.loading import bind, copies_in
 from s1hpc.evaluate.model import PromptedModel
 from s1hpc.evaluate.provenance import Origin, ShardRecord
-from s1hpc.evaluate.solving import Evaluation
+from s1hpc.evaluate.solving import Evaluation, question_of, usual_token_limit
 from s1hpc.evaluate.transcribe import TranscriptId, transcribe
+from s1hpc.evaluate.trial import try_methods
 from s1hpc.generate.decoder import ModelSpec
 from s1hpc.generate.runner import MethodRunner, ProblemInProgress, Question
 from s1hpc.generate.scheduling import solve_all
-from s1hpc.generate.token_format import TokenFormat
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.job import Job
 from s1hpc.store.steps import Role, seal
 from s1hpc.store.task import Task
 from s1hpc.store.transcripts import Transcript, transcript_journal
 from s1hpc.store.user_code import UserCode
-
-WHOLE_TRACES = 1024
-"""What a method may spend on a problem by default."""
 
 Owed = dict[Question, list[TranscriptId]]
 """The transcripts that a shard still has to write. A question that is repeated is decoded once."""
@@ -42,7 +40,7 @@ def decode(job: Job, task: Task, model: str, settings: list[str]) -> None:
     try:
         if owed:
             prompted = PromptedModel.load(job, task, model, download_weights=True)
-            problems_done = len({_question(problem) for problem in problems}) - len(owed)
+            problems_done = len({question_of(problem) for problem in problems}) - len(owed)
             _decode_owed(job, task, prompted, settings, owed, problems_done, record)
     finally:
         record.write()
@@ -54,9 +52,16 @@ def _decode_owed(
 ) -> None:
     settings = job.eval
     assert settings
-    of_methods = {setting.name for setting in settings.method_settings(among=names)}
-    max_tokens = _max_method_tokens(settings, model.token_format)
-    code = UserCode()
+    method_settings = settings.method_settings(among=names)
+    of_methods = {setting.name for setting in method_settings}
+    copies = copies_in(task.run)
+    scores = try_methods(method_settings, settings, next(iter(owed)), copies)
+    if copies:
+        gc.collect()  # Whatever the user's files loaded for the trial.
+    max_tokens = settings.max_method_tokens
+    if max_tokens == "auto":
+        max_tokens = usual_token_limit(model.token_format)
+    code = UserCode(copies)
     methods = {name: bind(settings.setting(name), max_tokens, code) for name in names}
     evaluation = Evaluation(methods, settings.samples, with_votes=bool(of_methods))
 
@@ -74,6 +79,7 @@ def _decode_owed(
     sampling = Sampling(temperature=settings.temperature, top_p=settings.top_p, top_k=settings.top_k)
     journal = transcript_journal(task.folder)
     driver = spec.driver(sampling, job.seed_of(settings), task.cache)
+    driver.scores_thinking, driver.scores_answers = scores.thinking, scores.answers
     patience_seconds = settings.method_timeout if of_methods else None
     with closing(driver), MethodRunner[list[Transcript]](driver, model.token_format, patience_seconds) as runner:
         try:
@@ -103,15 +109,6 @@ def _model_spec(settings: Eval, model: PromptedModel, task: Task) -> ModelSpec:
     )
 
 
-def _max_method_tokens(settings: Eval, token_format: TokenFormat) -> int:
-    if settings.max_method_tokens != "auto":
-        return settings.max_method_tokens
-    if token_format.max_thinking is None:
-        return WHOLE_TRACES * token_format.context
-    # A cap may go past `max_thinking`, as far as the context.
-    return max(WHOLE_TRACES * (token_format.max_thinking + token_format.max_answer), token_format.context)
-
-
 def _written_transcripts(problems: list[Problem], task: Task) -> dict[TranscriptId, Path]:
     """The transcripts of these problems that earlier attempts left, and the file of each."""
     own_problems = {(problem.benchmark, problem.position) for problem in problems}
@@ -129,10 +126,5 @@ def _owed_transcripts(problems: list[Problem], samples: int, written: dict[Trans
         for sample in range(samples):
             id = TranscriptId(benchmark=problem.benchmark, problem=problem.position, sample=sample)
             if id not in written:
-                owed[_question(problem)].append(id)
+                owed[question_of(problem)].append(id)
     return owed
-
-
-def _question(problem: Problem) -> Question:
-    place = f"problem {problem.position} of {problem.benchmark}"
-    return Question(text=problem.question, type=problem.type, choices=problem.choices, place=place)

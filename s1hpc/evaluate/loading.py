@@ -10,6 +10,7 @@ from s1hpc.errors import UserError
 from s1hpc.evaluate.arguments import checked_arguments
 from s1hpc.generate.runner import BoundMethod
 from s1hpc.settings.methods import MethodSetting, is_users_function
+from s1hpc.store.run import Run
 from s1hpc.store.user_code import UserCode
 
 
@@ -22,6 +23,11 @@ def bind(setting: MethodSetting, max_tokens: int | None = None, code: UserCode |
         if is_users_function(value):
             arguments[name] = code.function(value, *_about_argument(setting, name))
     return BoundMethod(label=setting.label, function=partial(function, **arguments), max_tokens=max_tokens)
+
+
+def copies_in(run: Run) -> dict[str, str]:
+    """By the path of a user's file, the copy that was submitted."""
+    return {files.path: files.copy for step in run.steps() for files in step.input_files if files.copy}
 
 
 def check_built_in(setting: MethodSetting, temperature: float, option: str) -> None:

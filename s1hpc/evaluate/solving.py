@@ -5,9 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from s1hpc.generate.runner import BoundMethod, Outcome, ProblemInProgress
+from s1hpc.data.rows import Problem
+from s1hpc.generate.runner import BoundMethod, Outcome, ProblemInProgress, Question
+from s1hpc.generate.token_format import TokenFormat
 from s1hpc.generate.traces import Answer
 from s1hpc.methods.vote import vote
+
+WHOLE_TRACES = 1024
+
+
+def usual_token_limit(token_format: TokenFormat) -> int:
+    """What a method may spend on one sample of a problem, unless the job says otherwise."""
+    if token_format.max_thinking is None:
+        return WHOLE_TRACES * token_format.context
+    # A cap may go past `max_thinking`, as far as the context.
+    return max(WHOLE_TRACES * (token_format.max_thinking + token_format.max_answer), token_format.context)
+
+
+def question_of(problem: Problem) -> Question:
+    place = f"problem {problem.position} of {problem.benchmark}"
+    return Question(text=problem.question, type=problem.type, choices=problem.choices, place=place)
 
 
 @dataclass(frozen=True, kw_only=True)

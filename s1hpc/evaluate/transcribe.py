@@ -43,7 +43,7 @@ def transcribe(samples: Sequence[SampleOutcomes], of_methods: Collection[str]) -
             problem=0,
             sample=number,
             trunk=trunk,
-            waits=_inserted_spans(longest),
+            waits=inserted_spans(longest),
             decoded_tokens=_count_new_tokens(outcomes, counted),
             replies=replies,
         )
@@ -116,7 +116,7 @@ def _count_new_tokens(outcomes: Sequence[Outcome], counted: dict[TokenStream, in
     return new_tokens
 
 
-def _inserted_spans(trace: Trace) -> list[tuple[int, int]]:
+def inserted_spans(trace: Trace) -> list[tuple[int, int]]:
     """The characters of the thinking, as start and end, that were inserted."""
     detokenize = trace._stream.stop.detokenize
     spans = []

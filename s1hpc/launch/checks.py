@@ -15,6 +15,7 @@ from s1hpc.launch.model_checks import check_engine_installed, check_model
 from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.submissions import Submission
 from s1hpc.launch.submit import scripts
+from s1hpc.launch.user_methods import methods
 from s1hpc.models.download import model_folder
 from s1hpc.plan.plan import Plan, make_plan
 from s1hpc.settings.eval_models import eval_models
@@ -227,12 +228,13 @@ def _read_first_traces(source: Source, job: Job) -> None:
         raise UserError(f"{source.path} has no thinking in its first rows; see `s1hpc inspect`, and set `columns`")
 
 
-FOR_DRY_RUN: list[Check] = [files, models]
-FOR_RUN: list[Check] = [files, nothing_under_way, models, claude_key, packages, disk]
+FOR_DRY_RUN: list[Check] = [files, methods, models]
+FOR_RUN: list[Check] = [files, nothing_under_way, methods, models, claude_key, packages, disk]
 FOR_WORK: list[Check] = [files, nothing_under_way, claude_key, packages, disk]
-FOR_SUBMIT: list[Check] = [files, models, has_slurm, claude_key, packages, disk, gpu_hours, fetched]
+FOR_SUBMIT: list[Check] = [files, methods, models, has_slurm, claude_key, packages, disk, gpu_hours, fetched]
 FOR_DOCTOR: dict[str, list[Check]] = {
     "files": [files, data_rows],
+    "test-time methods": [methods],
     "models and data on the hub": [hub_repositories, fetched],
     "models' sizes and architectures": [models],
     "Claude key": [claude_key],

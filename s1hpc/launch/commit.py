@@ -15,6 +15,7 @@ from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.queue_state import read_queue
 from s1hpc.launch.revisions import pin_for_work
 from s1hpc.launch.submissions import Submission
+from s1hpc.launch.user_methods import with_copies
 from s1hpc.plan.machine import ONE_PROCESS
 from s1hpc.plan.plan import Plan, protecting
 from s1hpc.plan.request import job_record
@@ -38,6 +39,7 @@ def commit(pending: PendingWork) -> None:
         if result.step in pending.afresh:
             run.set_aside(result)
     plan = _copy_protected_benchmarks(plan)
+    plan = with_copies(plan, pending)
     with run.editing() as record:
         record.update(plan.record())
         if pending.todo or not plan.recorded:

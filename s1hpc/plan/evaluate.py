@@ -37,7 +37,8 @@ def add_steps(plan: Planner) -> str:
     """Returns the last step."""
     settings = plan.job.eval
     assert settings
-    check_built_ins(settings)
+    if settings.methods:
+        check_built_ins(settings)
     sources = settings.sources()
     ungraded = [source.model_copy(update={"tolerance": None, "grader": None}) for source in sources]
     benchmarks = plan.add(

@@ -75,7 +75,7 @@ def require_unchanged(step: Step) -> None:
 
 
 def _require_same(planned: InputFiles) -> None:
-    now = read_input(Path(planned.path), planned.kind, planned)
+    now = read_input(Path(planned.copy or planned.path), planned.kind, planned)
     if now is None and not planned.fingerprints:  # It was missing all along, and the step says what it lacks.
         return
     changed = now.changed_files(planned) if now else [planned.path]

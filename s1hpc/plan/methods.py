@@ -1,10 +1,10 @@
 """What the plan needs of `eval.methods`: their part of a key, and how much they decode. It runs no user's code."""
 
+# The methods' interface is imported inside the functions, so that a job without methods is planned without it.
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from s1hpc.evaluate.loading import check_built_in, traces_drawn
 from s1hpc.plan.planner import Planner
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.files import PACKAGE
@@ -18,6 +18,8 @@ REJECTION_TRIES = 16
 
 
 def check_built_ins(settings: Eval) -> None:
+    from s1hpc.evaluate.loading import check_built_in
+
     for setting in settings.method_settings():
         if setting.is_built_in:
             check_built_in(setting, settings.temperature, "eval.temperature")
@@ -60,6 +62,8 @@ def method_traces(settings: Sequence[MethodSetting], samples: int, greedy: bool)
 
     Those under one prompt are the same for all methods, while each tree search grows its own.
     """
+    from s1hpc.evaluate.loading import traces_drawn
+
     by_prompt: dict[str, int] = defaultdict(int)
     by_prompt[""] = samples  # The plain votes that stand beside any method.
     branches = 0

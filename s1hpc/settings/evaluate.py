@@ -11,6 +11,7 @@ from s1hpc.settings.methods import MethodEntry, MethodSetting
 from s1hpc.settings.sources import Columns, Source
 
 DEFAULT_CONTEXT = 32768
+METHOD_TIMEOUT_SECONDS = 60
 EngineName = Literal["auto", "vllm", "transformers"]
 """`auto`, and each row of `engines.registry.ENGINES`."""
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -83,7 +84,7 @@ class Eval(Settings):
     """Test-time methods, built in or your own. Each [entry](#methods) is a curve of the report."""
     max_method_tokens: Annotated[PositiveInt | Literal["auto"], Operational] = "auto"
     """A method that spends more on one sample of a problem stops the step. `auto` is 1,024 whole traces."""
-    method_timeout: Annotated[PositiveFloat, Operational] = 60
+    method_timeout: Annotated[PositiveFloat, Operational] = METHOD_TIMEOUT_SECONDS
     """A method that keeps everything waiting for so many seconds stops the step."""
     plain: bool = False
     """Setting `plain`: ordinary generation, with no delimiter forced."""

@@ -117,3 +117,12 @@ def typed_value(key: str, text: str) -> Any:
     if takes_text and not is_null_or_quoted:
         return text
     return parse_yaml(text, f"--set {key}")
+
+
+def argument_value(name: str, text: str) -> Any:
+    """The value of a method's `--set name=text`: YAML, except that what is no number, list or the like stays text."""
+    if text.startswith(("[", '"', "'")):
+        return parse_yaml(text, f"--set {name}")
+    if re.fullmatch(r"true|false|null|[-+.\d][-+.\de]*", text, re.IGNORECASE):
+        return parse_yaml(text, f"--set {name}")
+    return text

@@ -60,6 +60,8 @@ class InputFiles:
     """The size and times of each large file. While these stay, the file need not be read again."""
     known_as: str | None = None
     """The identity that the run gave these files while it could not read them."""
+    copy: str | None = None
+    """Where the file lies, with its modules, if it was copied for the step. The step then reads only that."""
 
     @classmethod
     def read(cls, path: Path, kind: InputKind, files: dict[str, Path], earlier: "InputFiles | None" = None) -> Self:

@@ -3,6 +3,7 @@
 import symtable
 from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -39,11 +40,11 @@ class UserCode:
         """As much of what `function` checks as can be told without running the file."""
         file, attribute = _split(name, purpose)
         try:
-            source = self._code_file(file).read_bytes()
+            source = decode_source(self._code_file(file).read_bytes())
             defined = symtable.symtable(source, str(file), "exec").get_identifiers()
         except (OSError, SyntaxError, ValueError) as error:
             raise _unloadable(purpose, error) from error
-        if attribute not in defined and b"import *" not in source:
+        if attribute not in defined and "import *" not in source:
             raise _no_such_function(purpose, attribute, list(defined), example)
 
     def neighbours(self, name: str) -> Neighbours:

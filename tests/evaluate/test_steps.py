@@ -1,11 +1,9 @@
 """The eval steps as a run calls them, on a scripted model."""
 
 import os
-import re
 import shutil
 import threading
 from dataclasses import replace
-from functools import cache
 
 import pytest
 import transformers
@@ -14,65 +12,14 @@ from claude_server import ClaudeServer
 from s1hpc.engines.base import Sampling
 from s1hpc.engines.registry import ENGINES
 from s1hpc.errors import Interrupted, UserError, WorkError
-from s1hpc.generate import decoder
 from s1hpc.generate.replies import PlainReply, plain_replies
-from s1hpc.models import chat
 from s1hpc.models.identity import model_identity
 from s1hpc.store.files import read_json
 from s1hpc.store.run import Run
 from s1hpc.store.task import Task
 from s1hpc.store.transcripts import read_transcripts, stored_grades
 from s1hpc.worker.calling import call
-from scripted import Reciter, ScriptedEngine
 from support import do_steps, write_rows
-
-load_tokenizer = cache(chat._load_tokenizer)
-
-
-def adder(text):
-    """It answers rightly once its thinking holds the sum, and in a way that needs the cue if that was cut."""
-    total = sum(map(int, re.search(r"(\d+)\+(\d+)", text).groups()))
-    if text.endswith("think"):
-        return f"\nI make it {total} and no more than that<|im_start|>"
-    if text.endswith("Wait"):
-        return ", yes<|im_end|>"
-    if text.endswith("Final Answer:"):
-        return f" {total if f'it {total}' in text else 0}. I tried 98 and 99<|im_end|>"
-    return f"\nAnswer: {total}<|im_end|>"
-
-
-@pytest.fixture
-def engines(monkeypatch, smollm):
-    """Every engine that was opened."""
-    opened = []
-
-    def open_engine(name, folder, **options):
-        opened.append(ScriptedEngine(Reciter(load_tokenizer(smollm), adder)))
-        return opened[-1]
-
-    monkeypatch.setattr(decoder, "open_engine", open_engine)
-    monkeypatch.setattr(chat, "_load_tokenizer", lambda folder: load_tokenizer(smollm))
-    return opened
-
-
-@pytest.fixture
-def model(tmp_path, smollm):
-    (tmp_path / "model").mkdir()
-    shutil.copy(smollm / "config.json", tmp_path / "model")
-    (tmp_path / "model/model.safetensors").touch()
-    return tmp_path / "model"
-
-
-@pytest.fixture
-def evaluate(tmp_path, model, engines):
-    rows = [{"question": f"What is {n}+2?", "answer": str(n + 2)} for n in (1, 2, 3, 1)]
-    section = {"benchmarks": write_rows(tmp_path / "sums.jsonl", rows), "caps": [0, 8], "max_answer": 20}
-
-    def evaluate(run="run", until="eval-base", task=None, job=None, **changes):
-        settings = {"model": str(model), "eval": section | changes} | (job or {})
-        return do_steps(tmp_path / run, settings, until, **task or {})
-
-    return evaluate
 
 
 def transcripts(results):
@@ -94,7 +41,9 @@ def test_transcripts_and_grades(evaluate, engines):
     written_thinking = first.replies[-1].thinking_tokens - len(first.waits)
     assert first.decoded_tokens == written_thinking + sum(each.answer_tokens for each in first.replies)
     [engine] = engines
-    assert len({request.priority // 2 for request in engine.requests}) == 3, "repeats are decoded once"
+    assert len({tuple(request.prompt) for request in engine.requests}) == len(engine.requests), (
+        "repeats are decoded once"
+    )
     verdicts = {(grade.setting, grade.verdict) for grade in stored_grades(results["grade"].folder)}
     assert verdicts == {("cap0", "wrong"), *((name, "correct") for name in ("plain", "cap8", "wait0", "wait2"))}
 
