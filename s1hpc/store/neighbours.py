@@ -3,8 +3,9 @@
 import builtins
 import importlib
 import sys
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
@@ -28,6 +29,7 @@ class Neighbours(Loader):
         self._names = {path.name for path in self._code_folder.glob("*")}
         self._modules: dict[str, ModuleType] = {}
         self._is_importable = False
+        self._import_lock = threading.RLock()
         importlib.invalidate_caches()
 
     def run(self, file_name: str) -> ModuleType:
@@ -94,11 +96,12 @@ class Neighbours(Loader):
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
     ) -> ModuleType:
-        """The `import` statement of the user's code, which a coroutine may reach at any time."""
-        is_library = level == 0 and not self._may_hold(name)
-        if is_library or self._is_importable:
+        """The `import` statement of the user's code, which a coroutine or a thread may reach at any time."""
+        if level == 0 and not self._may_hold(name):
             return builtins.__import__(name, globals, locals, fromlist, level)
-        with self.importable():
+        with self._import_lock, ExitStack() as stack:
+            if not self._is_importable:
+                stack.enter_context(self.importable())
             return builtins.__import__(name, globals, locals, fromlist, level)
 
     def _may_hold(self, name: str) -> bool:
