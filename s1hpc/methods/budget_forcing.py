@@ -15,13 +15,13 @@ async def budget_forcing(
 ) -> Answer:
     """Cut the thinking at `cap` tokens. Refuse its end `waits` times, and while it is shorter than `minimum`.
 
-    Each refused end is replaced by `wait`, or by the next of several such strings.
+    Each refused end is replaced by `wait`, or by the next of several such strings. Without any, it is only suppressed.
     """
     wait_strings = cycle([wait] if isinstance(wait, str) else wait)
     trace = await problem.start().think(cap)
     refused = 0
     while trace.ended_by == "model" and (refused < waits or trace.length < minimum):
-        trace += next(wait_strings)
+        trace += next(wait_strings, "")
         refused += 1
         if cap is None:
             trace = await trace.think()

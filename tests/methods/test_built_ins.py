@@ -270,6 +270,14 @@ def test_wait_strings_are_used_in_turn(chat):
     assert outcome.answer.trace.text == " soWait soHmm soWait so"
 
 
+def test_without_wait_strings_an_end_is_only_suppressed(chat):
+    (word,), (end,) = chat.encode(" so"), chat.encode("<|im_end|>")
+    outcome, _ = run(
+        chat, lambda ids, banned, noise: word if banned else end, partial(budget_forcing, waits=2, wait=[])
+    )
+    assert outcome.answer.trace.text == " so so"
+
+
 def manual():
     return (Path(__file__).parents[2] / "docs/methods.md").read_text()
 
