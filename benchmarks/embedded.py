@@ -13,7 +13,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from sweeping import Ids, alone, count_identical, gsm8k_prompts, on_engine, stock, together, unopened_chat
+from sweeping import Ids, alone, count_identical, gsm8k_questions, on_engine, stock, together, unopened_chat
 
 from s1hpc.engines.base import Engine, Request
 from s1hpc.engines.embedded.engine import EmbeddedEngine
@@ -53,7 +53,8 @@ def peak_gib() -> float:
 
 def main() -> None:
     chat = unopened_chat()
-    prompts = gsm8k_prompts(chat, PROBLEMS)
+    questions = gsm8k_questions(PROBLEMS)
+    prompts = [chat.thinking_ids(question) for question in questions]
     token_format = TokenFormat.of(chat, TOKENS, CONTEXT)
     stop = token_format.turn_end.stop_tokens
     plain = [Request(id=id, prompt=prompt, max_tokens=TOKENS, stop=stop) for id, prompt in enumerate(prompts)]
@@ -67,7 +68,7 @@ def main() -> None:
     before = peak_gib()
     ours = {"plain": on_new_engine(lambda engine: on_engine(engine, plain))}
     grown = peak_gib() - before
-    ours[cap.name] = on_new_engine(lambda engine: together(engine, prompts, [cap], token_format)[cap.name])
+    ours[cap.name] = on_new_engine(lambda engine: together(engine, chat, questions, [cap], token_format)[cap.name])
     generate = stock(chat.folder, "float32")
     theirs = {
         "plain": timed(lambda: generate(plain)),

@@ -1,7 +1,7 @@
 """A simulation of the paper's sweep on AIME24: the official vLLM's scheduler and KV manager, with a scripted model.
 
     tests/vllm-env --official .venv-official
-    S1HPC_TEST_DATA=... PYTHONPATH=tests .venv-official/bin/python benchmarks/paper_scale.py
+    S1HPC_TEST_DATA=... .venv-official/bin/python benchmarks/paper_scale.py
 
 It counts tokens and steps; nothing is timed.
 """
@@ -66,7 +66,8 @@ class Script:
 
     def __init__(self, chat: Chat, token_format: TokenFormat, problems: int) -> None:
         lines = public("data/benchmarks/aime24.jsonl").read_bytes().splitlines()[:problems]
-        self.prompts = [chat.thinking_ids(json.loads(line)["problem"]) for line in lines]
+        self.questions = [json.loads(line)["problem"] for line in lines]
+        self._prompts = [chat.thinking_ids(question) for question in self.questions]
         self._ends = natural_ends()
         self._token_format = token_format
         (self._end_thinking,) = token_format.thinking_end.stop_tokens - token_format.turn_end.stop_tokens
@@ -74,13 +75,13 @@ class Script:
     def generate(self, ids: Ids, most: int, stop_ids: Ids, least: int) -> Ids:
         if self._end_thinking in stop_ids:
             return self._thinking(ids, most)
-        was_cut = ids[-len(self._token_format.halt) :] == self._token_format.halt
+        was_cut = tuple(ids[-len(self._token_format.halt) :]) == self._token_format.halt
         length = ANSWER_AFTER_CUT if was_cut else ANSWER_AFTER_END
         return [WORD] * (length - 1) + stop_ids[:1]
 
     def _thinking(self, ids: Ids, most: int) -> Ids:
-        problem = next(at for at, prompt in enumerate(self.prompts) if ids[: len(prompt)] == prompt)
-        written = len(ids) - len(self.prompts[problem])
+        problem = next(at for at, prompt in enumerate(self._prompts) if ids[: len(prompt)] == prompt)
+        written = len(ids) - len(self._prompts[problem])
         ahead = [end - written for end in self._ends[problem] if end >= written]
         if not ahead:
             return [WORD] * most
@@ -106,7 +107,7 @@ def simulate(gpus: int, chat: Chat, token_format: TokenFormat, script: Script, w
             result: dict[str, list[Ids]] = {}
             for budgets in runs:
                 assert engine._engine.reset_prefix_cache()
-                result |= together(engine, script.prompts, budgets, token_format)
+                result |= together(engine, chat, script.questions, budgets, token_format)
             totals.append(worker.counts["tokens"])
             results.append(result)
             print(

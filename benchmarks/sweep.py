@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from sweeping import Generate, Ids, alone, count_identical, gsm8k_prompts, on_engine, stock, together, unopened_chat
+from sweeping import Generate, Ids, alone, count_identical, gsm8k_questions, on_engine, stock, together, unopened_chat
 
 from s1hpc.engines.base import Request
 from s1hpc.engines.registry import open_engine
@@ -59,7 +59,8 @@ class Recorded:
 def measure(name: str, runs: list[str], problems: int, out: Path) -> None:
     """A start-up is all that this process does before the first request, imports included."""
     chat = unopened_chat()
-    prompts = gsm8k_prompts(chat, problems)
+    questions = gsm8k_questions(problems)
+    prompts = [chat.thinking_ids(question) for question in questions]
     token_format = TokenFormat.of(chat, MAX_ANSWER, CONTEXT)
     engine: Any = None
     if name == "vllm" or "together" in runs:
@@ -86,7 +87,7 @@ def measure(name: str, runs: list[str], problems: int, out: Path) -> None:
             if budget:
                 ids = {run: alone(partial(on_engine, engine), prompts, budget, token_format)}
             else:
-                ids = together(engine, prompts, BUDGETS, token_format)
+                ids = together(engine, chat, questions, BUDGETS, token_format)
             cost = counts() - before
         write_json(out / f"{run}.json", {"ids": ids, "load": os.getloadavg()[0], "start_up": start_up, **cost})
         print(f"{run}: {cost['cpu']:.1f} CPU seconds", flush=True)

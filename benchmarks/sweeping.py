@@ -2,17 +2,19 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from s1hpc.generate.forcing import BudgetForcing
-
-from s1hpc.engines.base import Engine, Request, Sampling
-from s1hpc.generate.driver import EngineDriver, SampleInProgress
+from s1hpc.engines.base import Engine, Request
 from s1hpc.generate.token_format import TokenFormat
 from s1hpc.models.chat import Chat
 from s1hpc.models.download import model_folder
 from s1hpc.settings.evaluate import Budget
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from scripted import sweep
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -35,28 +37,34 @@ def unopened_chat() -> Chat:
     return chat
 
 
-def gsm8k_prompts(chat: Chat, count: int) -> list[Ids]:
+def gsm8k_questions(count: int) -> list[str]:
     lines = public("data/benchmarks/gsm8k_test.jsonl").read_bytes().splitlines()[:count]
-    return [chat.plain_ids(json.loads(line)["question"]) for line in lines]
+    return [json.loads(line)["question"] for line in lines]
+
+
+class KeptOpen:
+    """An engine that outlives the driver of one sweep, which closes what it is given."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def close(self) -> None:
+        pass
 
 
 def together(
-    engine: Engine, prompts: Sequence[Ids], budgets: Sequence[Budget], token_format: TokenFormat
+    engine: Engine, chat: Chat, questions: Sequence[str], budgets: Sequence[Budget], token_format: TokenFormat
 ) -> dict[str, list[Ids]]:
     """The package's way. For each budget, each problem's thinking and then its answer."""
-    driver = EngineDriver(lambda: engine, Sampling(), seed=0, cache=None)
-    forcings = [BudgetForcing(prompt, budgets, token_format) for prompt in prompts]
-    for problem, forcing in enumerate(forcings):
-        driver.admit(SampleInProgress(question=str(problem), forced=forcing))
-    finished = 0
-    while finished < len(forcings):
-        finished += len(driver.step())
-
+    outcomes = sweep(KeptOpen(engine), chat, token_format, questions, budgets)
     written: dict[str, list[Ids]] = {budget.name: [] for budget in budgets}
     for budget in budgets:
-        for forcing in forcings:
-            result = forcing.result(budget)
-            written[budget.name] += [result.thinking, result.answer]
+        for question in questions:
+            thinking, _, answer, _ = outcomes[question, 0, budget.name]
+            written[budget.name] += [thinking, answer]
     return written
 
 
@@ -72,7 +80,7 @@ def alone(generate: Generate, prompts: Sequence[Ids], budget: Budget, token_form
             delimiter = token_format.halt
         else:
             delimiter = token_format.halt_on_new_line
-        ids = prompt + thinking[problem] + delimiter
+        ids = [*prompt, *thinking[problem], *delimiter]
         batch.append(Request(id=problem, prompt=ids, max_tokens=token_format.max_answer, stop=stop))
 
     written = []
@@ -93,7 +101,7 @@ def _think_alone(
         batch = []
         for problem in sorted(ended):
             if waits:
-                thinking[problem] = (thinking[problem] + token_format.wait)[: budget.cap]
+                thinking[problem] = [*thinking[problem], *token_format.encode("Wait")][: budget.cap]
             left = budget.cap - len(thinking[problem])
             if left:
                 ids = prompts[problem] + thinking[problem]
