@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from s1hpc.evaluate.ask import Piece
     from s1hpc.launch.checks import Check
     from s1hpc.launch.pending import PendingWork
+    from s1hpc.launch.site_draft import Ask
     from s1hpc.plan.machine import Machine
     from s1hpc.plan.plan import Plan
     from s1hpc.rehearse.findings import Rehearsal
@@ -291,12 +292,18 @@ def inspect(place: str | Path, **details: Any) -> Inspection:
     return inspect(source_of(place, **details))
 
 
-def init(to: str | Path | None = None, force: bool = False) -> Path:
-    """Write a cluster profile for this site, by default where every command finds it."""
+def init(to: str | Path | None = None, force: bool = False, ask: Ask | None = None) -> Path:
+    """Write a cluster profile for this site, by default where every command finds it.
+
+    `ask` is called with each question that Slurm cannot answer. Without it, those keys are left `undecided`.
+    """
     from s1hpc.launch.site_profile import profile_text
     from s1hpc.settings.layers import user_profile
 
-    return _write_new({Path(to or user_profile()): profile_text()}, force)[0]
+    path = Path(to or user_profile())
+    _require_new(path, force)
+    write_text(path, profile_text(ask))
+    return path
 
 
 def init_scripts(folder: str | Path, force: bool = False) -> list[Path]:
@@ -312,13 +319,17 @@ def init_scripts(folder: str | Path, force: bool = False) -> list[Path]:
 
 def _write_new(texts: dict[Path, str], force: bool) -> list[Path]:
     for path in texts:
-        if path.is_dir():
-            raise UserError(f"{path} is a folder; name a file")
-        if path.exists() and not force:
-            raise UserError(f"{path} exists; edit it, or add --force to replace it")
+        _require_new(path, force)
     for path, text in texts.items():
         write_text(path, text)
     return list(texts)
+
+
+def _require_new(path: Path, force: bool) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder; name a file")
+    if path.exists() and not force:
+        raise UserError(f"{path} exists; edit it, or add --force to replace it")
 
 
 def _open(path: RunPath) -> Run:

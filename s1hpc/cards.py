@@ -13,6 +13,8 @@ MIG_SLICES = 7
 OLDEST_CAPABILITY = (7, 5)
 """Of torch's builds for CUDA 12.8 and later, which include those on PyPI."""
 LAST_CUDA_FOR_OLD_CARDS = (12, 6)
+USABLE_SHARE = 0.85
+"""Of the memory in a card's name. An L4 of "24 GB" has 22 GiB."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,13 @@ CARDS = {
     for pattern, name, bfloat16, float32, bandwidth, capability in _TABLE
 }
 H100 = CARDS["h100"]
+SIZES_GB = {
+    "GB200": [186], "B200": [180], "GH200": [96, 144], "H200 NVL": [141], "H200": [141], "H100 NVL": [94],
+    "H100 PCIe": [80], "H100": [64, 80, 94], "L40S": [48], "L40": [48], "L4": [24], "RTX 6000 Ada": [48],
+    "RTX 4090": [24], "RTX A6000": [48], "RTX A5000": [24], "RTX 3090": [24], "A40": [48], "A10G": [24], "A10": [24],
+    "A100 80GB": [80], "A100": [40, 64, 80], "A30": [24], "T4": [16], "V100": [16, 32], "P100": [12, 16],
+}  # fmt: skip
+"""The memory with which each card is sold."""
 
 
 def find_card(name: str) -> Card | None:
@@ -81,6 +90,32 @@ def find_card(name: str) -> Card | None:
         if re.search(rf"(?:{pattern})(?!\d)", words):
             return _mig_share(card, words)
     return None
+
+
+def stated_memory_gb(name: str) -> int | None:
+    """As in `a100_80gb_pcie` and `v100-32g`. Of `h100_80gb_3g.40gb` it is the MIG slice's, which comes last."""
+    sizes = re.findall(r"(?<![a-z\d])(\d+)gb?(?![a-z\d.])", name.lower())
+    return int(sizes[-1]) if sizes else None
+
+
+def possible_memory_gb(name: str) -> list[int]:
+    """The sizes that a card of this name may have. Empty for an unknown card."""
+    stated = stated_memory_gb(name)
+    if stated:
+        return [stated]
+    card = find_card(name)
+    if card is None:
+        return []
+    return SIZES_GB.get(card.name, [])
+
+
+def nominal_memory_gb(name: str, measured_gib: float) -> int:
+    """The size under which the card is sold, if that agrees with what the driver reports."""
+    measured = round(measured_gib)
+    for size in possible_memory_gb(name):
+        if USABLE_SHARE * size <= measured <= size:
+            return size
+    return measured
 
 
 def _mig_share(card: Card, words: str) -> Card:
@@ -113,7 +148,7 @@ class Hardware:
         cuda = _torch_cuda_version()
         if cuda is None or cuda > LAST_CUDA_FOR_OLD_CARDS:
             raise UserError(
-                f"the installed torch does not support the {card.name}, which the profile's gpu.type names; "
+                f"the installed torch does not support the {card.name}, which the profile names; "
                 "choose a newer card, or install torch's build for CUDA 12.6"
             )
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,9 @@ from s1hpc.cli.table import table_lines
 from s1hpc.cli.text import plain, short_path
 from s1hpc.errors import WorkError
 
+if TYPE_CHECKING:
+    from s1hpc.launch.site_draft import Question
+
 VERDICTS = {"passed": "ok", "failed": "FAIL", "skipped": "not needed", "not reached": "not reached"}
 
 
@@ -22,14 +25,36 @@ VERDICTS = {"passed": "ok", "failed": "FAIL", "skipped": "not needed", "not reac
 @click.option("--scripts", type=Path, metavar="DIR", help="Write the sbatch scripts to edit by hand instead.")
 @click.option("--force", is_flag=True, help="Replace files that exist.")
 def init(to: Path | None, scripts: Path | None, force: bool) -> None:
-    """Write a commented cluster profile from what Slurm says of this site."""
+    """Write a commented cluster profile from what Slurm says of this site.
+
+    What Slurm cannot tell is asked at a terminal, and otherwise left undecided, with its candidates in a comment.
+    """
     if scripts:
         for path in api.init_scripts(scripts, force):
             click.echo(f"Wrote {short_path(path)}")
-    else:
-        profile = api.init(to, force)
-        click.echo(f"Wrote {short_path(profile)}")
-        click.echo("Read it through, then: s1hpc doctor")
+        return
+    from s1hpc.settings.files import read_yaml
+
+    at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
+    profile = api.init(to, force, ask=_ask if at_terminal else None)
+    click.echo(f"Wrote {short_path(profile)}")
+    undecided = read_yaml(profile).get("undecided")
+    if undecided:
+        click.echo(f"Undecided: {', '.join(undecided)}. Its comments give the candidates")
+    click.echo("Read it through, then: s1hpc doctor")
+
+
+def _ask(question: "Question") -> str | None:
+    click.echo(plain(f"\n{question.key}: {question.reason}"), err=True)
+    for line in question.candidate_lines():
+        click.echo(plain(f"  {line}"), err=True)
+    while True:
+        answer: str = click.prompt("Value, or Enter to decide later", default="", show_default=False, err=True).strip()
+        if not answer:
+            return None
+        if question.accepts(answer):
+            return answer
+        click.echo(plain(f"{answer} will not do for {question.key}"), err=True)
 
 
 @click.command()

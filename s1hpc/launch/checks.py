@@ -47,6 +47,27 @@ def _problems_of(function: Callable[Arguments, object], *args: Arguments.args, *
     return []
 
 
+def decided(pending: PendingWork) -> Iterator[str]:
+    """The profile sets those of its `undecided` keys that these steps need."""
+    plan = pending.plan
+    if plan.machine:
+        return
+    keys = [key for key in plan.cluster.undecided if any(_needs_key(step, key) for step in pending.steps)]
+    if not keys:
+        return
+    fix = "its comments give the candidates"
+    if "gpu.memory_gb" in keys:
+        fix += ", and `s1hpc rehearse` fills in gpu.memory_gb"
+    yield f"set {', '.join(keys)} in {plan.files['cluster'].get('path', 'the cluster profile')}; {fix}"
+
+
+def _needs_key(step: Step, key: str) -> bool:
+    own, other = ("gpu", "cpu") if step.allocation.gpus else ("cpu", "gpu")
+    if key == f"{own}.partition":
+        return step.allocation.partition is None
+    return not key.startswith(f"{other}.")
+
+
 def files(pending: PendingWork) -> Iterator[str]:
     """The user's files can be read, and a model's folder holds a model."""
     for step in pending.steps:
@@ -228,11 +249,12 @@ def _read_first_traces(source: Source, job: Job) -> None:
         raise UserError(f"{source.path} has no thinking in its first rows; see `s1hpc inspect`, and set `columns`")
 
 
-FOR_DRY_RUN: list[Check] = [files, methods, models]
+FOR_DRY_RUN: list[Check] = [decided, files, methods, models]
 FOR_RUN: list[Check] = [files, nothing_under_way, methods, models, claude_key, packages, disk]
 FOR_WORK: list[Check] = [files, nothing_under_way, claude_key, packages, disk]
-FOR_SUBMIT: list[Check] = [files, methods, models, has_slurm, claude_key, packages, disk, gpu_hours, fetched]
+FOR_SUBMIT: list[Check] = [decided, files, methods, models, has_slurm, claude_key, packages, disk, gpu_hours, fetched]
 FOR_DOCTOR: dict[str, list[Check]] = {
+    "cluster profile": [decided],
     "files": [files, data_rows],
     "test-time methods": [methods],
     "models and data on the hub": [hub_repositories, fetched],

@@ -25,7 +25,11 @@ TOKENS = "tokens a second"
 STORAGE = "storage speed"
 RESUME = "resume and export"
 ENGINE = "engine start"
+PROFILE = "cluster profile"
 
+CARD_FILE = "card.json"
+
+OF_CARD = (DRIVER,)
 OF_MINIATURE = (RANDOM_WEIGHTS,)
 OF_TRAINING = (DRIVER, COMPILER, LINK, KERNEL, LAYOUT, GRADIENT, TOKENS, STORAGE, RESUME)
 OF_ENGINE = (DRIVER, COMPILER, ENGINE, TOKENS)

@@ -7,15 +7,15 @@ from multiprocessing import get_context
 
 import torch
 
+from s1hpc.cards import USABLE_SHARE, nominal_memory_gb
 from s1hpc.errors import WorkError
-from s1hpc.rehearse.checklist import COMPILER, DRIVER, Checklist
-from s1hpc.store.task import Device
+from s1hpc.rehearse.checklist import CARD_FILE, COMPILER, DRIVER, Checklist
+from s1hpc.settings.job import Job
+from s1hpc.store.files import write_json
+from s1hpc.store.task import Device, Task
 from s1hpc.train.compiler import COMPILER_FIX, compiler_fault
 from s1hpc.train.ranks import own_device
 from s1hpc.worker.environment import driver_cuda_version
-
-USABLE_SHARE = 0.85
-"""Of the memory in a card's name. An L4 of "24 GB" has 22 GiB."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,14 @@ class FoundCard:
 class Node:
     card: str
     compiler_failed: bool
+
+
+def look_at_card(job: Job, task: Task) -> None:
+    checks = Checklist(task.folder)
+    checks.begin(DRIVER)
+    card = _try_card()
+    write_json(task.folder / CARD_FILE, {"name": card.name, "memory_gb": nominal_memory_gb(card.name, card.memory_gb)})
+    _check_card(checks, card, profile_gb=None)
 
 
 def check_node(checks: Checklist, device: Device, profile_gb: float | None, needs_compiler: bool) -> Node:

@@ -70,6 +70,14 @@ def plan_trials(plan: Plan, folders: dict[str, Path]) -> list[Trial]:
     return list(trials.values())
 
 
+def card_trial(plan: Plan) -> Trial:
+    """One GPU of those that the first rehearsed step would get."""
+    step = rehearsed_steps(plan)[0]
+    one_gpu = Allocation(gpus_per_node=1, partition=step.allocation.partition)
+    step = _calling(replace(step, name="card", allocation=one_gpu), "node:look_at_card", {})
+    return Trial(step=step, checks=checklist.OF_CARD, turn=0)
+
+
 def scratch_plan(plan: Plan, scratch: Run, trials: list[Trial]) -> Plan:
     steps = [trial.step for trial in trials]
     return replace(plan, run=scratch, recorded={}, job=_unlinked(plan.job), cluster=_timed(plan.cluster), steps=steps)

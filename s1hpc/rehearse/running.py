@@ -18,9 +18,9 @@ from s1hpc.launch.submit import submit
 from s1hpc.models.download import model_folder
 from s1hpc.plan.plan import Plan
 from s1hpc.plan.rates import save_rate
-from s1hpc.rehearse import checklist
+from s1hpc.rehearse import card, checklist
 from s1hpc.rehearse.findings import Finding, Rehearsal, findings_of
-from s1hpc.rehearse.plan import LIMIT_MINUTES, Trial, plan_trials, rehearsed_models, scratch_plan
+from s1hpc.rehearse.plan import LIMIT_MINUTES, Trial, card_trial, plan_trials, rehearsed_models, scratch_plan
 from s1hpc.store.claim import claim
 from s1hpc.store.files import bytes_in_words
 from s1hpc.store.run import Run
@@ -39,9 +39,14 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
     models = rehearsed_models(plan)
     if not plan.machine:
         checks.require(_pending(plan, []), [checks.has_slurm])
+        _require_decided(plan)
     findings: list[Finding] = []
     try:
         with _scratch_run(plan.run) as scratch:
+            if card.should_look(plan):
+                findings, plan = _look_at_card(plan, scratch, show)
+                if not Rehearsal(findings=findings).passed:
+                    return Rehearsal(findings=findings, logs=scratch.logs if scratch.logs.exists() else None)
             findings += _real_run_findings(plan)
             trials = plan_trials(plan, _fetch_configs(plan, scratch, models))
             by_trial = _hold(scratch_plan(plan, scratch, trials), trials, show)
@@ -63,6 +68,32 @@ def rehearse(plan: Plan, show: Show) -> Rehearsal:
 def _pending(plan: Plan, steps: list[Step]) -> PendingWork:
     todo = {step.name: list(range(step.shards)) for step in steps}
     return PendingWork(plan=plan, todo=todo)
+
+
+def _require_decided(plan: Plan) -> None:
+    """All but what the rehearsal is about to find out."""
+    undecided = plan.cluster.undecided
+    if plan.cluster.device == "cuda":
+        undecided = [key for key in undecided if key != card.MEMORY]
+    plan = replace(plan, cluster=plan.cluster.model_copy(update={"undecided": undecided}))
+    checks.require(_pending(plan, downloads.requested_steps(plan)), [checks.decided])
+
+
+def _look_at_card(plan: Plan, scratch: Run, show: Show) -> tuple[list[Finding], Plan]:
+    """The findings, and the job's plan for the card that was found."""
+    trial = card_trial(plan)
+    (findings,) = _hold(scratch_plan(plan, scratch, [trial]), [trial], show)
+    if not Rehearsal(findings=findings).passed:
+        return findings, plan
+    seen = card.SeenCard.read(scratch.results()[trial.step.name].folder / checklist.CARD_FILE)
+    _clear(scratch, keep=None)
+
+    outcome = card.keep_in_profile(plan, seen)
+    findings.append(Finding(step=trial.step.name, check=checklist.PROFILE, verdict="passed", detail=outcome))
+    try:
+        return findings, card.planned_for(plan, seen)
+    except UserError as error:
+        return [*findings, _failure(checklist.LAYOUT, str(error))], plan
 
 
 @contextmanager

@@ -1,10 +1,22 @@
 """A cluster profile: how one site wants to be asked. Nothing in it shapes a result."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from s1hpc.settings.base import Minutes, OneOrMany, Settings
+from s1hpc.settings.layers import Layer, assign
 
 SbatchOptions = dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], bool | int | str | None]
 
@@ -25,10 +37,12 @@ class GpuNodes(Nodes):
     """The sbatch option that asks for GPUs."""
     type: str | None = None
     """The type to ask for, such as `h100`."""
+    card: str | None = None
+    """The card's name, for the plan alone; by default `type`. A rehearsal fills it in."""
     per_node: PositiveInt = 8
     """GPUs in a node."""
     memory_gb: PositiveFloat = 80
-    """The memory of one GPU, as its name gives it."""
+    """The memory of one GPU, as its name gives it. A rehearsal fills it in."""
     cpus_per_gpu: PositiveInt = 8
     """CPUs to ask for with each GPU."""
     host_gb_per_gpu: PositiveInt = 64
@@ -36,14 +50,27 @@ class GpuNodes(Nodes):
     dollars_per_hour: NonNegativeFloat | None = None
     """The price of one GPU-hour."""
 
+    @property
+    def card_name(self) -> str | None:
+        return self.type if self.card is None else self.card
+
+
+class QosLimits(Settings):
+    max_time: Minutes | None = None
+    max_queued: PositiveInt | None = None
+
 
 class Cluster(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
+    undecided: Annotated[list[str], OneOrMany] = []
+    """Keys, such as `gpu.partition`, whose defaults must not be used. `submit` names those that are not set."""
     account: str | None = None
     """The account to charge."""
     qos: str | None = None
     """The quality of service."""
+    qos_limits: dict[str, QosLimits] = {}
+    """The `max_time` and `max_queued` of each QOS. They hold only while the profile names that QOS."""
     cpu: Nodes = Nodes()
     gpu: GpuNodes = GpuNodes()
     memory: Literal["mem", "mem-per-cpu", "none"] = "mem"
@@ -79,7 +106,78 @@ class Cluster(Settings):
     device: Literal["cuda", "cpu"] = "cuda"
     """`cpu` asks for GPUs and leaves them unused, for a cluster whose GPUs are only pretended."""
 
+    _limits_as_written: dict[str, int | None] = PrivateAttr(default_factory=dict)
+    """Those that a QOS has lowered, by dotted key."""
+
+    @field_validator("cpu", "gpu", mode="before")
+    @classmethod
+    def _allow_bare_heading(cls, section: object) -> object:
+        return {} if section is None else section
+
+    @model_validator(mode="after")
+    def _in_force(self) -> Self:
+        """`undecided` less the keys that are set, and the limits lowered to those of the QOS."""
+        cluster = self
+        if self.undecided:
+            written = self.model_copy(update={"undecided": []}).model_dump(exclude_unset=True)
+            cluster = self.model_copy(update={"undecided": [key for key in self.undecided if not holds(written, key)]})
+        if self.qos_limits:
+            cluster = cluster._within_qos_limits()
+        return cluster
+
+    def _within_qos_limits(self) -> Self:
+        cpu_limits, gpu_limits = self._limits_of(self.cpu), self._limits_of(self.gpu)
+        lowered = self.model_copy(
+            update={
+                "cpu": self.cpu.model_copy(update={"max_time": lowest(self.cpu.max_time, cpu_limits.max_time)}),
+                "gpu": self.gpu.model_copy(update={"max_time": lowest(self.gpu.max_time, gpu_limits.max_time)}),
+                "max_queued": lowest(self.max_queued, cpu_limits.max_queued, gpu_limits.max_queued),
+            }
+        )
+        lowered._limits_as_written = {
+            "cpu.max_time": self.cpu.max_time,
+            "gpu.max_time": self.gpu.max_time,
+            "max_queued": self.max_queued,
+        }
+        return lowered
+
+    def _limits_of(self, nodes: Nodes) -> QosLimits:
+        qos = (self.sbatch | nodes.sbatch).get("qos", self.qos)
+        return self.qos_limits.get(str(qos), QosLimits())
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A run's later commands start from its record, where a QOS's limit or a default would pass for a choice."""
+        settings: dict[str, Any] = serialize(self)
+        for key, limit in self._limits_as_written.items():
+            settings = assign(settings, key, limit)
+        for key in self.undecided:
+            settings = _without(settings, key)
+        return settings
+
     def warning(self, minutes: int) -> int:
         """The seconds of warning that a job with this time limit gets."""
         quarter_of_limit = minutes * 60 // 4
         return min(self.warning_seconds, quarter_of_limit)
+
+
+def lowest(*limits: int | None) -> int | None:
+    """`None` is no limit."""
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def holds(settings: Layer, dotted: str) -> bool:
+    """Whether the key is given, even as `null`."""
+    key, _, rest = dotted.partition(".")
+    if not rest:
+        return key in settings
+    return isinstance(settings.get(key), dict) and holds(settings[key], rest)
+
+
+def _without(settings: Layer, dotted: str) -> Layer:
+    if not holds(settings, dotted):
+        return settings
+    key, _, rest = dotted.partition(".")
+    if rest:
+        return settings | {key: _without(settings[key], rest)}
+    return {name: value for name, value in settings.items() if name != key}

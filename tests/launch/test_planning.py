@@ -11,7 +11,6 @@ from commands import refusal, s1hpc, sh, traces, write_job
 from s1hpc import api
 from s1hpc.errors import UserError
 from s1hpc.launch.commit import commit
-from s1hpc.launch.site_profile import describe, node_kinds
 from s1hpc.settings.files import shipped
 from s1hpc.settings.validation import typed_value
 from support import SMOLLM, do_steps, write_rows
@@ -181,21 +180,6 @@ def test_after_fetch_the_jobs_are_offline(smollm):
     s1hpc("fetch", "--job", "demo")
     assert smollm.name in Path("runs/demo/run.json").read_text()
     assert "export HF_HUB_OFFLINE=1" in api.dry_run(job="demo")[1]["train"]
-
-
-def test_init_reads_a_mixed_site():
-    sinfo = (
-        "short*|up|4:00:00|64|257000|(null)\n"
-        "old|up|infinite|32|128000|gpu:v100:4(S:0-1)\n"
-        "ai|up|2-00:00:00|96|1000000|gpu:nvidia_a100_80gb:4(S:0-1),tmpdisk:100G\n"
-        "ai|up|2-00:00:00|48|500000|gpu:a40:2\n"
-        "new|down|infinite|96|1000000|gpu:h200:8\n"
-    )
-    found = describe(node_kinds(sinfo))
-    assert found["cpu"] == {"partition": "short", "max_time": "4:00:00"}
-    assert (
-        found["gpu"].items() >= {"partition": "ai", "type": "nvidia_a100_80gb", "per_node": 4, "memory_gb": 80}.items()
-    )
 
 
 def test_the_sbatch_scripts_can_be_written_out():

@@ -10,7 +10,9 @@ import pytest
 from claude_server import ClaudeServer
 from commands import HELD, S1HPC, attempts, curation, refusal, release, s1hpc, sh, steps, traces, until, write_job
 from s1hpc import api
+from s1hpc.launch.filling import fill_in
 from s1hpc.plan.rates import Rate, save_rate
+from s1hpc.settings.layers import user_profile
 from support import do_steps, write_rows
 
 pytestmark = pytest.mark.usefixtures("slurm")
@@ -130,6 +132,7 @@ def test_what_slurm_refuses_is_refused_before_anything_is_queued(slurm, tiny_mod
 def test_init_writes_a_profile_that_is_found_and_accepted(monkeypatch, tiny_model):
     monkeypatch.delenv("S1HPC_CLUSTER")
     s1hpc("init")
+    fill_in(user_profile(), "gpu", {"memory_gb": 80})
     train = api.dry_run("train")[1]["train"]
     assert "#SBATCH --partition=gpu\n" in train
     assert "#SBATCH --gres=gpu:8\n" in train
