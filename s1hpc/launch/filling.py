@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
 from s1hpc.errors import UserError
 from s1hpc.settings.files import parse_yaml
@@ -37,11 +38,11 @@ def _with_entry(text: str, section: str, key: str, value: str) -> str:
     """Edited as text, because a YAML writer would lay the user's lines out anew."""
     newline = "\r\n" if "\r\n" in text else "\n"
     lines = text.removesuffix(newline).split(newline)
-    document = YAML(pure=True).load(text) or {}
+    document = YAML(pure=True).load(text) or CommentedMap()
     entries = document.get(section)
     if section not in document:
         lines += [f"{section}:", f"  {key}: {value}"]
-    elif entries is not None and entries.fa.flow_style():
+    elif entries == {} or (entries and entries.fa.flow_style()):
         number, column = document.lc.value(section)
         line = lines[number]
         after_brace = line.find("{", column) + 1
