@@ -13,7 +13,7 @@ from s1hpc.settings.cluster import Cluster
 from s1hpc.settings.job import Job
 from s1hpc.store.files import digest
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Allocation, Step
+from s1hpc.store.steps import Allocation, Role, Step
 
 LIMIT_MINUTES = 10
 FEWEST_LAYERS = 2
@@ -132,8 +132,11 @@ def _engine(plan: Plan, step: Step, folder: Path, miniature: str) -> Trial:
 
 def _calling(step: Step, function: str, arguments: dict[str, Any]) -> Step:
     """One task with the step's resources, which needs nothing and leaves nothing."""
+    # The launcher and the worker take a step that decodes for one of the job's own, with its model and methods.
+    role = Role.BENCHMARKS if step.role == Role.DECODE else step.role
     return replace(
         step,
+        role=role,
         function=f"s1hpc.rehearse.{function}",
         arguments=arguments,
         key=digest([function, step.name]),

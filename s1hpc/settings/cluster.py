@@ -57,7 +57,9 @@ class GpuNodes(Nodes):
 
 class QosLimits(Settings):
     max_time: Minutes | None = None
+    """By QOS, as in `qos_limits: {debug: {max_time: 30}}`. It holds while the profile names that QOS."""
     max_queued: PositiveInt | None = None
+    """The same, for jobs in the queue."""
 
 
 class Cluster(Settings):

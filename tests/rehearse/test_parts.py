@@ -13,9 +13,12 @@ from commands import curation, refusal, s1hpc, write_job
 from s1hpc import api
 from s1hpc.errors import WorkError
 from s1hpc.launch import scripts
+from s1hpc.launch.commit import commit
 from s1hpc.launch.diagnosis import SLURM_CAUSES
+from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.status import StepStatus
 from s1hpc.launch.submissions import SbatchCall
+from s1hpc.plan.inputs import require_unreplaced
 from s1hpc.plan.plan import make_plan
 from s1hpc.plan.request import PlanRequest
 from s1hpc.rehearse import checklist
@@ -132,3 +135,11 @@ def test_a_worker_names_a_driver_that_is_too_old(here, tiny_model, monkeypatch, 
     else:
         with pytest.raises(WorkError, match=r"too old: it runs CUDA up to 12\.8.*driver 580"):
             environment.device(step, plan.cluster)
+
+
+def test_the_launcher_and_the_worker_take_no_trial_for_the_jobs_own_evaluation(here, tiny_model):
+    _, trials, scratch = planned(tiny_model, job="s1")
+    commit(PendingWork(plan=scratch, todo={name: [0] for name in trials}))
+    for step in scratch.run.steps():
+        require_unreplaced(step, scratch.job, task=None)
+    assert [step.name for step in scratch.run.steps()] == ["miniature1", "train", "eval-trained"]
