@@ -77,6 +77,32 @@ def curation(model, **changes):
     return write_job("job.yaml", model=model, curate={"pool": "pool.jsonl", "size": 10, "shards": 3} | changes)
 
 
+@contextmanager
+def updated(entity, *settings, back):
+    """With a partition or node changed by `scontrol update`, for a while."""
+    sh("scontrol", "update", entity, *settings)
+    try:
+        yield
+    finally:
+        sh("scontrol", "update", entity, back)
+
+
+def wrapped(client, code):
+    """Variables under which the client is this shell code, in which `$REAL` is the real one."""
+    wrapper = Path("bin", client).resolve()
+    wrapper.parent.mkdir(exist_ok=True)
+    wrapper.write_text(f"#!/bin/bash\nREAL={shutil.which(client)}\n{code}\n")
+    wrapper.chmod(0o755)
+    return os.environ | {"PATH": f"{wrapper.parent}:{os.environ['PATH']}"}
+
+
+def as_nobody(home):
+    """s1hpc for a user who may read everything, as Python may lie in root's home, but write only what is theirs."""
+    user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+    reading = [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
+    return [*user, *reading, "env", f"HOME={home}", *S1HPC]
+
+
 class Slurm:
     def __init__(self, folder, options):
         self.folder, self.options = folder, options
@@ -89,6 +115,18 @@ class Slurm:
     def queue(self):
         """The names of the jobs that are queued or running."""
         return sh("squeue", "-h", "--array", "-o", "%j").split()
+
+    @contextmanager
+    def configured(self, *lines):
+        """With more lines in slurm.conf, for a while."""
+        original = self.conf.read_text()
+        self.conf.write_text("\n".join([original, *lines, ""]))
+        sh("scontrol", "reconfigure")
+        try:
+            yield
+        finally:
+            self.conf.write_text(original)
+            sh("scontrol", "reconfigure")
 
     def clear(self):
         sh("scancel", "--me")

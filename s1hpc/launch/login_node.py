@@ -45,7 +45,8 @@ def _do_step(submission: Submission, name: str) -> None:
     run = submission.run
     call = next(call for call in submission.sbatch_calls if call.step == name)
     step = next(step for step in run.steps() if step.name == name)
-    placeholder = str(submission.job_id(call))
+    placeholder = submission.job_id(call)
+    assert placeholder
 
     def stop_if_pointless() -> None:
         if _has_left_the_queue(run, placeholder) or _has_failed_parent(run, step):

@@ -1,14 +1,15 @@
 """Which jobs and processes were given which shards, from one `squeue` and the run directory."""
 
+import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from s1hpc.errors import WorkError
 from s1hpc.launch import slurm
-from s1hpc.launch.slurm import JobId, QueueEntry
+from s1hpc.launch.slurm import QueueEntry
 from s1hpc.launch.submissions import Relocation, SbatchCall, Submission
-from s1hpc.slurm_client import SlurmError
+from s1hpc.slurm_client import JobId, SlurmError
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import holder
 from s1hpc.store.run import Run
@@ -25,8 +26,8 @@ ON_LOGIN_NODE = "OnLoginNode"
 LOGIN_PROCESS_DIED = "LoginProcessDied"
 RUN_MOVED = "RunMoved"
 
-AskSlurm = Callable[[frozenset[int]], list[QueueEntry]]
-"""Lists the jobs of the users with these ids."""
+AskSlurm = Callable[[frozenset[int], str | None], list[QueueEntry]]
+"""Lists the jobs of the users with these ids, on that cluster."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,8 @@ class SlurmJob:
     id: JobId | None
     """`None` if the submitting command died before Slurm named it."""
     submitted: float
+    user: int | None = None
+    """The id of whoever submitted it."""
     state: str | None = None
     """`None` once Slurm has forgotten it."""
     reason: str = ""
@@ -98,7 +101,7 @@ class QueueState:
         if self.error or not forgotten:
             return
         endings = {}
-        for entry in slurm.history({job_id.whole for job_id in forgotten}):
+        for entry in slurm.history(forgotten):
             # sacct goes on calling a task pending that was cancelled before its start.
             if entry.id in forgotten and entry.state in slurm.ENDED:
                 endings[entry.id] = entry.state
@@ -114,21 +117,42 @@ def read_queue(run: Run, ask_slurm: AskSlurm = slurm.queue) -> QueueState:
     steps = run.steps()
     submissions = [each for each in Submission.of(run) if each.run_location is not Relocation.COPIED]
     attempts = {step.key: run.attempts(step) for step in steps}
-    by_hand = _jobs_started_by_hand(steps, attempts)
+    by_hand = _jobs_started_by_hand(steps, attempts, user=_owner(run))
 
     entries: list[QueueEntry] = []
     error = None
-    has_jobs = bool(by_hand) or any(submission.sbatch_calls for submission in submissions)
-    if has_jobs and slurm.installed():
+    clusters = {job.id.cluster for job in by_hand if job.id}
+    clusters |= {call.cluster for submission in submissions for call in submission.sbatch_calls}
+    if clusters and slurm.installed():
         try:
-            entries = ask_slurm(_submitters(run, submissions))
+            for cluster in clusters:
+                entries += ask_slurm(_submitters(run, submissions), cluster)
         except SlurmError as failure:
             error = str(failure)
 
     jobs = _submitted_jobs(submissions, entries)
     jobs += _with_states(by_hand + _tasks_yet_to_start(by_hand, entries), entries)
     jobs.sort(key=lambda job: job.submitted)
+    if error is None:
+        error = _why_jobs_are_hidden(run, jobs)
     return QueueState(jobs=jobs, attempts=attempts, error=error)
+
+
+def _why_jobs_are_hidden(run: Run, jobs: list[SlurmJob]) -> str | None:
+    """`None` if a job that `squeue` does not list has indeed left the queue, or its step is done anyway."""
+    visible_users = {os.getuid()} | {job.user for job in jobs if job.state}
+    unlisted = [job for job in jobs if job.user not in visible_users]
+    if not unlisted or not slurm.installed():
+        return None
+    done_keys = {result.step.key for result in run.results().values() if not result.missing}
+    unfinished_keys = {step.key for step in run.steps()} - done_keys
+    clusters = {job.id.cluster for job in unlisted if job.id and job.key in unfinished_keys}
+    try:
+        if any(slurm.hides_others_jobs(cluster) for cluster in clusters):
+            return "the run has another user's jobs, which this site's PrivateData shows only to that user"
+    except SlurmError as failure:
+        return str(failure)
+    return None
 
 
 def await_endings(run: Run) -> None:
@@ -145,10 +169,11 @@ def await_endings(run: Run) -> None:
 
 def _submitters(run: Run, submissions: list[Submission]) -> frozenset[int]:
     """The ids of the users whose jobs work on the run. Whoever asks may be none of them."""
-    users = {(run.path / "run.json").stat().st_uid}
-    for submission in submissions:
-        users.add(submission.manifest.stat().st_uid)
-    return frozenset(users)
+    return frozenset([_owner(run), *(submission.user for submission in submissions)])
+
+
+def _owner(run: Run) -> int:
+    return (run.path / "run.json").stat().st_uid
 
 
 def _submitted_jobs(submissions: list[Submission], entries: list[QueueEntry]) -> list[SlurmJob]:
@@ -176,7 +201,9 @@ def _jobs_of_call(submission: Submission, call: SbatchCall, entries: list[QueueE
     """The job, or each task of the array. The `entries` are those that bear the call's name."""
     # The name finds a job also where `submit` died before it could note the id.
     job_id = entries[-1].id.whole if entries else submission.job_id(call)
-    whole = SlurmJob(step=call.step, key=call.key, shards=None, id=job_id, submitted=submission.time)
+    whole = SlurmJob(
+        step=call.step, key=call.key, shards=None, id=job_id, submitted=submission.time, user=submission.user
+    )
     if not call.array:
         return _with_states([whole], entries)
     tasks = []
@@ -201,7 +228,7 @@ def _true_reason(job: SlurmJob, submission: Submission, call: SbatchCall, has_st
     return job.reason
 
 
-def _jobs_started_by_hand(steps: list[Step], attempts: dict[str, list[Attempt]]) -> list[SlurmJob]:
+def _jobs_started_by_hand(steps: list[Step], attempts: dict[str, list[Attempt]], user: int) -> list[SlurmJob]:
     """No submission knows of a user's own scripts. Their jobs are known from their first attempt on."""
     jobs = []
     for step in steps:
@@ -210,7 +237,7 @@ def _jobs_started_by_hand(steps: list[Step], attempts: dict[str, list[Attempt]])
             if attempt.by_hand and attempt.job:
                 last_starts[JobId(attempt.job), attempt.shard] = attempt.started
         for (job_id, shard), started in last_starts.items():
-            jobs.append(SlurmJob(step=step.name, key=step.key, shards=[shard], id=job_id, submitted=started))
+            jobs.append(SlurmJob(step=step.name, key=step.key, shards=[shard], id=job_id, submitted=started, user=user))
     return jobs
 
 

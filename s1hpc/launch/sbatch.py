@@ -10,13 +10,17 @@ from pathlib import Path
 from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from s1hpc.errors import UserError
+from s1hpc.launch import slurm
 from s1hpc.launch.submissions import SbatchCall
-from s1hpc.slurm_client import SlurmError, one_line, run_client
+from s1hpc.slurm_client import CLUSTER_VARIABLES, JobId, SlurmError, one_line, run_client
 from s1hpc.store.steps import Step
 
 QUEUE_FULL = "MaxSubmitJob"
 """In the names of the limits on a user's queued jobs, which sbatch gives as its reason."""
+NO_NODES = re.compile("node configuration is not available|Required node not available|Requested nodes are busy")
+"""`--test-only` says so both of nodes that the site lacks, and of nodes that are drained or down for now."""
+NO_ANSWER = re.compile("timed out|Unable to contact slurm controller|Zero Bytes|Communication connection failure")
+"""No refusal: the controller may even have taken the job."""
 JOB_VARIABLES = re.compile(
     r"(SLURM_(?!CONF)|SLURMD_|SRUN_|SUBMITIT_|PMIX?_|MASTER_).*|(LOCAL_)?(RANK|WORLD_SIZE)|CUDA_VISIBLE_DEVICES"
 )
@@ -38,24 +42,45 @@ class SbatchScript:
     text: str
 
     def refusal(self) -> str | None:
-        """What `sbatch --test-only` has against it."""
+        """What sbatch has against it."""
+        complaint = self._complaint_of_test()
+        if complaint and NO_NODES.search(complaint):
+            complaint = self._complaint_of_trial()
+        if complaint is None:
+            return None
+        return self._explain(complaint.removeprefix("env failed: "))
+
+    def _complaint_of_test(self) -> str | None:
         try:
             run_client(*self._command(), "--test-only", stdin=self.text)
         except SlurmError as error:
-            return self._explain(str(error).removeprefix("env failed: "))
+            return str(error)
         return None
 
-    def queue(self, log_folder: Path, dependencies: list[str]) -> str:
-        """Returns the job's id."""
+    def _complaint_of_trial(self) -> str | None:
+        """Queue an empty job with the same directives, and cancel it. Slurm takes it if its nodes may come back."""
+        directives = re.findall(r"^#SBATCH .*\n", self.text, re.MULTILINE)
+        trial = ["--parsable", "--job-name=s1hpc-trial", "--begin=now+1hour", "--output=/dev/null", "--mail-type=NONE"]
+        try:
+            printed = run_client(*self._command(), *trial, stdin="".join(["#!/bin/bash\n", *directives]))
+        except SlurmError as error:
+            return str(error)
+        number = printed.split()[-1].partition(";")[0]
+        slurm.cancel([JobId.on(self.call.cluster, number)])
+        return None
+
+    def queue(self, log_folder: Path, dependencies: list[str]) -> JobId:
+        """After a `SlurmError` the job may still be in the queue, as when only the controller's answer was lost."""
         command = self._command()
         if dependencies:
             command.append(f"--dependency={','.join(dependencies)}")
         log_folder.mkdir(parents=True, exist_ok=True)
         try:
             with redirect_stderr(io.StringIO()):  # submitit prints what it also raises.
-                return _SbatchSubmitter(log_folder).submit_script(self.text, command)
+                number = _SbatchSubmitter(log_folder).submit_script(self.text, command)
         except (FailedJobError, FailedSubmissionError) as error:
-            raise UserError(f"{self._explain(str(error))}; nothing was left in the queue") from error
+            raise SlurmError(self._explain(str(error))) from error
+        return JobId.on(self.call.cluster, number)
 
     def _command(self) -> list[str]:
         """sbatch, without the variables of a surrounding job or those that would beat the script's directives."""
@@ -64,7 +89,7 @@ class SbatchScript:
         return ["env", *(f"--unset={name}" for name in unwanted), "sbatch"]
 
     def _overriding_variables(self) -> set[str]:
-        variables = set()
+        variables = set(CLUSTER_VARIABLES)
         for option in re.findall(r"^#SBATCH --([\w-]+)", self.text, re.MULTILINE):
             regular = "SBATCH_" + option.upper().replace("-", "_")
             variables.add(IRREGULAR_VARIABLES.get(option, regular))
@@ -74,6 +99,8 @@ class SbatchScript:
         return variables
 
     def _explain(self, complaint: str) -> str:
+        if NO_ANSWER.search(complaint):
+            return f"Slurm did not answer for step {self.step.name} ({one_line(complaint)}); try again later"
         if QUEUE_FULL in complaint:
             fix = "set max_queued in the cluster profile, so that shards are packed to fit"
         else:

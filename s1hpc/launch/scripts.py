@@ -1,6 +1,7 @@
 """Writes the text of a step's sbatch script. Needs no Slurm, and touches no file."""
 
 import math
+import os
 import re
 import shlex
 import sys
@@ -12,12 +13,15 @@ from s1hpc.launch.downloads import offline
 from s1hpc.launch.submissions import SbatchCall, Submission
 from s1hpc.plan.plan import Plan
 from s1hpc.settings.cluster import Cluster
+from s1hpc.slurm_client import CLUSTER_VARIABLES
 from s1hpc.store.steps import Allocation, Step
-from s1hpc.worker.slurm_job import REQUEUE_FLAG
+from s1hpc.worker.slurm_job import NAMED_CLUSTER, REQUEUE_FLAG, WARNING_SECONDS
 
 Options = dict[str, bool | int | str | None]
 """sbatch's options by their long names. `None` means that the option is not sent."""
 MB_PER_GB = 1024
+CLUSTER_OPTIONS = ("clusters", "cluster")
+"""sbatch takes both spellings."""
 
 
 def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission) -> str:
@@ -28,8 +32,8 @@ def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission
             "choose another --run"
         )
     directives = options(step, call, cluster)
-    setup = _setup_lines(plan, submission)
-    command = _work_command(cluster, call, submission)
+    setup = _setup_lines(plan, submission) + _lines_for_worker(call, directives)
+    command = " ".join([*_srun_arguments(cluster, directives), _work_command(cluster, call, submission)])
     may_be_in_container = bool(cluster.prefix or cluster.srun)
     if may_be_in_container:  # There is no scontrol in it, so the worker leaves a flag and the script requeues.
         setup.append(f'export {REQUEUE_FLAG}={shlex.quote(str(submission.folder))}/"requeue-$SLURM_JOB_ID"')
@@ -43,7 +47,6 @@ def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission
         stderr_to_stdout=True,
         map_count=len(call.tasks) if call.array else None,
         additional_parameters=submitit_defaults_removed | directives,
-        srun_args=_srun_arguments(cluster, directives),
     )
     # submitit has no other way to leave out a directive of its own.
     return re.sub(r"^#SBATCH --[\w-]+=None\n", "", text, flags=re.MULTILINE)
@@ -57,6 +60,16 @@ def _setup_lines(plan: Plan, submission: Submission) -> list[str]:
     for name, value in variables.items():
         lines.append(f"export {name}={shlex.quote(str(value))}")
     lines.append("export PYTHONPATH=" + shlex.quote(str(submission.code)) + "${PYTHONPATH:+:$PYTHONPATH}")
+    return lines
+
+
+def _lines_for_worker(call: SbatchCall, directives: Options) -> list[str]:
+    """What a worker must know of the directives, and cannot learn from Slurm."""
+    cluster_name = call.cluster if call.cluster else ""
+    lines = [f"export {NAMED_CLUSTER}={shlex.quote(cluster_name)}"]
+    warning = re.search(r"@(\d+)$", str(directives["signal"]))
+    if warning:
+        lines.append(f"export {WARNING_SECONDS}={warning[1]}")
     return lines
 
 
@@ -76,10 +89,32 @@ def _requeue_if_flagged(call: SbatchCall) -> str:
 
 
 def _srun_arguments(cluster: Cluster, directives: Options) -> list[str]:
+    """As shell code."""
     arguments = ["--export=ALL", "--open-mode=append", "--kill-on-bad-exit=1"]
-    if directives["cpus-per-task"]:  # Slurm 22.05 to 23.02 does not hand it on to srun.
-        arguments.append(f"--cpus-per-task={directives['cpus-per-task']}")
-    return arguments + cluster.srun
+    cpus = directives["cpus-per-task"]  # Slurm 22.05 to 23.02 does not hand it on to srun.
+    if cpus and directives.get("mem-per-cpu"):
+        # Past MaxMemPerCPU, Slurm spreads the memory over more CPUs, and a step gets only that of the CPUs it takes.
+        arguments.append('--cpus-per-task="$SLURM_CPUS_PER_TASK"')
+    elif cpus:
+        arguments.append(shlex.quote(f"--cpus-per-task={cpus}"))
+    return arguments + [shlex.quote(argument) for argument in cluster.srun]
+
+
+def named_cluster(step: Step, cluster: Cluster) -> str | None:
+    """Which of a site's clusters the profile or the user's variables send the step to. `None` for this machine's."""
+    nodes = cluster.gpu if step.allocation.gpus else cluster.cpu
+    choices = [nodes.sbatch, cluster.sbatch]
+    names = [sbatch[option] for sbatch in choices for option in CLUSTER_OPTIONS if option in sbatch]
+    names += [os.environ[variable] for variable in CLUSTER_VARIABLES if os.environ.get(variable)]
+    if not names or not names[0]:
+        return None
+    name = str(names[0])
+    if "," in name or name == "all":
+        raise UserError(
+            f"jobs that wait for each other must be on one cluster, not on {name!r}; "
+            "name one as sbatch.clusters in the cluster profile"
+        )
+    return name
 
 
 def options(step: Step, call: SbatchCall, cluster: Cluster) -> Options:
@@ -102,6 +137,7 @@ def options(step: Step, call: SbatchCall, cluster: Cluster) -> Options:
         "time": minutes,
         "signal": f"USR2@{cluster.warning(minutes)}",
         "requeue": True,
+        "export": "ALL",  # Slurm's default, which some sites change. The key and HF_HOME come from the user's shell.
         "kill-on-invalid-dep": "yes",
     }
     if call.relayed:
@@ -111,6 +147,7 @@ def options(step: Step, call: SbatchCall, cluster: Cluster) -> Options:
     chosen |= _array_options(call, cluster)
     for name, value in (cluster.sbatch | nodes.sbatch).items():
         chosen[name.replace("_", "-")] = None if value is False else value
+    chosen |= {"cluster": None, "clusters": call.cluster}
 
     for name, value in chosen.items():
         if re.search(r"[\x00-\x1f\\]", str(value)):

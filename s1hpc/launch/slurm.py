@@ -1,33 +1,18 @@
 """What the launcher asks of Slurm: which jobs there are, how they ended, and to cancel them."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from s1hpc.slurm_client import SlurmError, run_client
+from s1hpc.slurm_client import JobId, SlurmError, run_on
 
 ENDED = {
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT",
 }  # fmt: skip
 DEFAULT_MAX_ARRAY_SIZE = 1001
-
-
-class JobId(str):
-    """As Slurm writes it: `123` for a job or a whole array, and `123_4` for task 4 of that array."""
-
-    @property
-    def whole(self) -> "JobId":
-        """The id that `sbatch` gave: the array's for one of its tasks, and otherwise the job's own."""
-        return JobId(self.partition("_")[0])
-
-    @property
-    def task_index(self) -> int | None:
-        index = self.partition("_")[2]
-        return int(index) if index.isdigit() else None
-
-    def task(self, index: int) -> "JobId":
-        return JobId(f"{self}_{index}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,44 +29,64 @@ def installed() -> bool:
     return shutil.which("squeue") is not None
 
 
-def queue(user_ids: Iterable[int]) -> list[QueueEntry]:
+def queue(user_ids: Iterable[int], cluster: str | None) -> list[QueueEntry]:
     """The users' jobs that the controller still knows, recently ended ones too."""
     users = ",".join(map(str, user_ids))
-    listing = run_client("squeue", "-h", "--all", "--array", "--states=all", f"--user={users}", "-o", "%i|%T|%r|%j")
-    return _parse_entries(listing)
+    listing = run_on(cluster, "squeue", "-h", "--all", "--array", "--states=all", f"--user={users}", "-o%i|%T|%r|%j")
+    return _parse_entries(listing, cluster)
 
 
 def history(job_ids: Iterable[str]) -> list[QueueEntry]:
-    """How jobs ended, on sites that keep accounts."""
-    try:
-        listing = run_client("sacct", "-nPX", "-j", ",".join(job_ids), "-o", "JobID,State,ExitCode,JobName")
-    except SlurmError:
-        return []
-    return _parse_entries(listing)
+    """How jobs ended, on sites that keep accounts. An array's tasks are all listed."""
+    entries = []
+    for cluster, numbers in _whole_jobs_by_cluster(job_ids).items():
+        with suppress(SlurmError):
+            listing = run_on(cluster, "sacct", "-nPX", "-j", ",".join(numbers), "-o", "JobID,State,ExitCode,JobName")
+            entries += _parse_entries(listing, cluster)
+    return entries
 
 
-def _parse_entries(listing: str) -> list[QueueEntry]:
+def _parse_entries(listing: str, cluster: str | None) -> list[QueueEntry]:
     entries = []
     for line in listing.splitlines():
         if line.count("|") < 3:
             continue
-        job_id, state, reason, name = line.split("|", 3)
+        number, state, reason, name = line.split("|", 3)
         state = state.partition(" ")[0]  # It may go on, as in "CANCELLED by 1000".
-        entries.append(QueueEntry(id=JobId(job_id), state=state, reason=reason, name=name))
+        entries.append(QueueEntry(id=JobId.on(cluster, number), state=state, reason=reason, name=name))
     return entries
 
 
 def cancel(job_ids: Iterable[str]) -> None:
     """Cancel jobs, each array as a whole."""
-    whole_jobs = {JobId(job_id).whole for job_id in job_ids}
-    if whole_jobs:
-        run_client("scancel", "--quiet", *sorted(whole_jobs))
+    for cluster, numbers in _whole_jobs_by_cluster(job_ids).items():
+        run_on(cluster, "scancel", "--quiet", *numbers)
 
 
-def release(job_id: str) -> None:
-    run_client("scontrol", "release", job_id)
+def _whole_jobs_by_cluster(job_ids: Iterable[str]) -> dict[str | None, list[str]]:
+    numbers: dict[str | None, list[str]] = {}
+    for job_id in sorted({JobId(job_id).whole for job_id in job_ids}):
+        numbers.setdefault(job_id.cluster, []).append(job_id.number)
+    return numbers
 
 
-def max_array_size() -> int:
-    match = re.search(r"^MaxArraySize\s*= (\d+)", run_client("scontrol", "show", "config"), re.MULTILINE)
-    return int(match[1]) if match else DEFAULT_MAX_ARRAY_SIZE
+def release(job_id: JobId) -> None:
+    run_on(job_id.cluster, "scontrol", "release", job_id.number)
+
+
+def max_array_size(cluster: str | None) -> int:
+    size = _site_setting("MaxArraySize", cluster)
+    return int(size) if size else DEFAULT_MAX_ARRAY_SIZE
+
+
+def hides_others_jobs(cluster: str | None) -> bool:
+    """Whether `squeue` leaves out other users' jobs, which it does without a word."""
+    if os.getuid() == 0:
+        return False
+    return "jobs" in _site_setting("PrivateData", cluster).split(",")
+
+
+def _site_setting(name: str, cluster: str | None) -> str:
+    """Empty if the controller has none of that name."""
+    match = re.search(rf"^{name}\s*= (\S+)", run_on(cluster, "scontrol", "show", "config"), re.MULTILINE)
+    return match[1] if match else ""

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from s1hpc.launch.slurm import JobId
+from s1hpc.slurm_client import JobId
 from s1hpc.store.claim import is_elsewhere
 from s1hpc.store.files import read_json, unique_id, write_json, write_text
 from s1hpc.store.run import Run
@@ -30,6 +30,8 @@ class SbatchCall:
     """The shards of each task. A job that is no array has one task."""
     relayed: bool
     """Whether the job is only a held placeholder, while a process on the login node does the work."""
+    cluster: str | None = None
+    """What `--clusters` names, on a site that has several."""
 
 
 class Relocation(Enum):
@@ -83,6 +85,11 @@ class Submission:
     @property
     def time(self) -> float:
         return float(self.content["time"])
+
+    @cached_property
+    def user(self) -> int:
+        """The id of whoever submitted."""
+        return self.manifest.stat().st_uid
 
     @property
     def sbatch_calls(self) -> list[SbatchCall]:

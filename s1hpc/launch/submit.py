@@ -3,15 +3,16 @@
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 
-from s1hpc.errors import UserError
+from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import login_node, slurm
 from s1hpc.launch.commit import commit
 from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.sbatch import QUEUE_FULL, SbatchScript
-from s1hpc.launch.scripts import script_text
+from s1hpc.launch.scripts import named_cluster, script_text
 from s1hpc.launch.submissions import SbatchCall, Submission
-from s1hpc.slurm_client import SlurmError
+from s1hpc.slurm_client import JobId, SlurmError
 from s1hpc.store.steps import Step
 
 RUN_NAME_CHARACTERS = 40
@@ -25,25 +26,75 @@ def submit(pending: PendingWork) -> dict[str, str]:
     sbatch_scripts = scripts(pending, submission, ask_slurm=True)
     for script in sbatch_scripts:
         _require_accepted(script, pending)
+        _require_parents_cluster(script, sbatch_scripts, pending)
     commit(pending)
     if not sbatch_scripts:
         return {}
 
     submission.write(run, [script.call for script in sbatch_scripts])
-    queued: dict[str, str] = {}
+    queued: dict[str, JobId] = {}
     try:
         for script in sbatch_scripts:
             step = script.step
-            job_id = script.queue(run.logs / step.name, _dependencies(step, pending, queued))
+            conditions = _dependencies(step, pending, queued)
+            dependencies = [f"{condition}:{parent.number}" for parent, condition in conditions.items()]
+            job_id = _queue(script, run.logs / step.name, dependencies)
             queued[step.name] = job_id
             submission.note_job_id(script.call, job_id)
             if script.call.relayed:
                 login_node.start(pending.plan.cluster, submission, script.call)
+    except SlurmError as error:
+        try:
+            _withdraw(submission)
+        except SlurmError as failure:
+            raise WorkError(
+                f"{error}; jobs may be left in the queue ({failure}), and submitting again will find them"
+            ) from error
+        raise UserError(f"{error}; nothing was left in the queue") from error
     except BaseException:
         with suppress(SlurmError):
-            slurm.cancel(queued.values())
+            _withdraw(submission)
         raise
-    return queued
+    return dict(queued)
+
+
+def _queue(script: SbatchScript, log_folder: Path, dependencies: list[str]) -> JobId:
+    """sbatch also fails where the controller has taken the job and is slow to say so. The job's name then finds it."""
+    try:
+        return script.queue(log_folder, dependencies)
+    except SlurmError:
+        with suppress(SlurmError):
+            for job_id in _live_jobs_of([script.call]):
+                return job_id.whole
+        raise
+
+
+def _withdraw(submission: Submission) -> None:
+    slurm.cancel(_live_jobs_of(submission.sbatch_calls))
+
+
+def _live_jobs_of(calls: list[SbatchCall]) -> list[JobId]:
+    names = {call.name for call in calls}
+    found = []
+    for cluster in {call.cluster for call in calls}:
+        found += [entry.id for entry in _own_live_jobs(cluster) if entry.name in names]
+    return found
+
+
+def _own_live_jobs(cluster: str | None) -> list[slurm.QueueEntry]:
+    return [entry for entry in slurm.queue([os.getuid()], cluster) if entry.state not in slurm.ENDED]
+
+
+def _require_parents_cluster(script: SbatchScript, all_scripts: list[SbatchScript], pending: PendingWork) -> None:
+    """On another cluster, a job's number means another job or none, and Slurm would start the child at once."""
+    step = script.step
+    clusters = {parent.cluster for parent in _dependencies(step, pending, queued={})}
+    clusters |= {other.call.cluster for other in all_scripts if other.step.name in step.needs}
+    if clusters - {script.call.cluster}:
+        raise UserError(
+            f"step {step.name} would wait for a job on another cluster, which Slurm cannot do; "
+            "give all steps the same sbatch.clusters in the cluster profile, or let the earlier ones end first"
+        )
 
 
 def _require_accepted(script: SbatchScript, pending: PendingWork) -> None:
@@ -70,17 +121,20 @@ def _max_array_tasks(pending: PendingWork, ask_slurm: bool) -> int:
     """How many tasks each array may have. 0 on a site that allows no arrays."""
     cluster = pending.plan.cluster
     arrays = [step for step in pending.steps if step.shards > 1]
+    cluster_names = {named_cluster(step, cluster) for step in pending.steps}
     if cluster.max_array_size:
         max_tasks = cluster.max_array_size
     elif ask_slurm and arrays:
-        max_tasks = slurm.max_array_size()
+        max_tasks = min(slurm.max_array_size(name) for name in cluster_names)
     else:
         max_tasks = slurm.DEFAULT_MAX_ARRAY_SIZE
     if not cluster.max_queued or not pending.steps:
         return max_tasks
 
     # Each step takes one place in the queue, and the arrays share the places that are then left.
-    in_queue = _own_jobs_in_queue() if ask_slurm else 0
+    in_queue = 0
+    if ask_slurm:
+        in_queue = max(len(_own_live_jobs(name)) for name in cluster_names)
     free_places = cluster.max_queued - in_queue + len(pending.obsolete)
     spare_places = free_places - len(pending.steps)
     if spare_places < 0:
@@ -91,11 +145,6 @@ def _max_array_tasks(pending: PendingWork, ask_slurm: bool) -> int:
     if not arrays:
         return max_tasks
     return min(max_tasks, 1 + spare_places // len(arrays))
-
-
-def _own_jobs_in_queue() -> int:
-    live = [entry for entry in slurm.queue([os.getuid()]) if entry.state not in slurm.ENDED]
-    return len(live)
 
 
 def _sbatch_call(step: Step, pending: PendingWork, submission: Submission, max_tasks: int) -> SbatchCall:
@@ -117,11 +166,12 @@ def _sbatch_call(step: Step, pending: PendingWork, submission: Submission, max_t
         array=is_array,
         tasks=[shards[task::task_count] for task in range(task_count)],
         relayed=on_login_node,
+        cluster=named_cluster(step, plan.cluster),
     )
 
 
-def _dependencies(step: Step, pending: PendingWork, queued: dict[str, str]) -> list[str]:
-    """The terms of `--dependency`. `queued` has the id of each step that this command has queued so far.
+def _dependencies(step: Step, pending: PendingWork, queued: dict[str, JobId]) -> dict[JobId, str]:
+    """The condition for each job to wait for. `queued` has the id of each step that this command has queued so far.
 
     Only live jobs are depended on: Slurm takes one that it has forgotten for a success.
     """
@@ -141,4 +191,4 @@ def _dependencies(step: Step, pending: PendingWork, queued: dict[str, str]) -> l
             conditions[whole] = "afterok"
         elif job.step == step.name and job.key != step.key:
             conditions[whole] = "afterany"  # The same step under earlier settings, whose work is then reused.
-    return [f"{condition}:{job_id}" for job_id, condition in conditions.items()]
+    return conditions

@@ -4,39 +4,54 @@ import os
 import re
 from pathlib import Path
 
-from s1hpc.slurm_client import SlurmError, run_client
+from s1hpc.slurm_client import CLUSTER_VARIABLES, JobId, SlurmError, run_on
 from s1hpc.store.run import Run
 
 REQUEUE_FLAG = "S1HPC_REQUEUE_FLAG"
 """Names a file by which a worker without scontrol, as in a container, asks its batch script to requeue the job."""
+WARNING_SECONDS = "S1HPC_WARNING_SECONDS"
+"""How long before its time limit the job is warned. Slurm does not tell, so the batch script does."""
+NAMED_CLUSTER = "S1HPC_NAMED_CLUSTER"
+"""The batch script's `--clusters`, of which Slurm leaves no trace in the job. Empty if it has none."""
 
 
-def own_job_id() -> str | None:
-    """As `squeue` writes it. `None` outside a job."""
-    array = os.environ.get("SLURM_ARRAY_JOB_ID")
-    if array:
-        return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    return os.environ.get("SLURM_JOB_ID")
+def own_job_id() -> JobId | None:
+    """As the launcher knows it. `None` outside a job."""
+    number = os.environ.get("SLURM_JOB_ID")
+    if os.environ.get("SLURM_ARRAY_JOB_ID"):
+        number = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    if number is None:
+        return None
+    return JobId.on(_named_cluster(), number)
+
+
+def _named_cluster() -> str | None:
+    """A submitted script says. A user's own may have been sent to its cluster by a variable, which it inherits."""
+    if NAMED_CLUSTER in os.environ:
+        return os.environ[NAMED_CLUSTER]
+    if any(os.environ.get(name) for name in CLUSTER_VARIABLES):
+        return os.environ.get("SLURM_CLUSTER_NAME")
+    return None
 
 
 def job_log(run: Run, step: str, job_id: str, rank: int = 0) -> Path:
     """Where a submitted job's output goes. The file's name is submitit's choice."""
-    return run.logs / step / f"{job_id}_{rank}_log.out"
+    return run.logs / step / f"{JobId(job_id).number}_{rank}_log.out"
 
 
-def output_file(job_id: str) -> str | None:
+def output_file(job_id: JobId) -> str | None:
     """Where the output of a user's own script goes, if Slurm tells."""
     try:
-        description = run_client("scontrol", "show", "job", job_id)
+        description = run_on(None, "scontrol", "show", "job", job_id.number)
     except SlurmError:
         return None
     match = re.search(r"^\s*StdOut=(.+)$", description, re.MULTILINE)
     return match[1] if match else None
 
 
-def requeue(job_id: str) -> None:
+def requeue(job_id: JobId) -> None:
     flag = os.environ.get(REQUEUE_FLAG)
     if flag:
         Path(flag).touch()
     else:
-        run_client("scontrol", "requeue", job_id)
+        run_on(None, "scontrol", "requeue", job_id.number)

@@ -159,7 +159,9 @@ class Worker:
     def _is_slow_to_stop(self, step: Step) -> bool:
         if self.signals.warned_at is None:
             return False
-        saving_seconds = SAVING_SHARE_OF_WARNING * self.cluster.warning(step.allocation.minutes)
+        planned_seconds = self.cluster.warning(step.allocation.minutes)  # A user's own script does not say.
+        warning_seconds = int(os.environ.get(slurm_job.WARNING_SECONDS, planned_seconds))
+        saving_seconds = SAVING_SHARE_OF_WARNING * warning_seconds
         return time.monotonic() - self.signals.warned_at > saving_seconds
 
     def _requeue(self, step: Step, attempt: Attempt) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import HELD, ROOT, attempts, refusal, release, s1hpc, sh, steps, traces, until
+from commands import HELD, ROOT, attempts, refusal, release, s1hpc, sh, steps, traces, until, wrapped
 from s1hpc.settings.job import Job
 from s1hpc.store.run import Run
 from s1hpc.worker.calling import call, task_of
@@ -162,16 +162,10 @@ def test_a_half_written_result(ends_well):
 
 @SPARSE
 def test_no_accounting_and_a_failed_parent_that_is_purged(slurm, ends_well):
-    original = slurm.conf.read_text()
-    slurm.conf.write_text(f"{original}\nMinJobAge=2\n")
-    sh("scontrol", "reconfigure")
-    try:
+    with slurm.configured("MinJobAge=2"):
         s1hpc(*SUBMIT, "--set", "cluster.setup=[exit 3]")
         (parent,) = steps(RUN)["eval-base"]["jobs"]
         until(lambda: not sh("squeue", "-h", "--states=all"))
-    finally:
-        slurm.conf.write_text(original)
-        sh("scontrol", "reconfigure")
     assert steps(RUN)["eval-base"]["state"] == "failed"
     assert "first do `s1hpc submit eval" in refusal("submit", "report", "--run", RUN)
     # Slurm starts this child although its parent failed.
@@ -238,12 +232,9 @@ def test_squeue_fails(slurm, ends_well):
     ends_well()
 
 
-def test_submit_is_killed_between_sbatch_and_recording_the_id(here, slurm, ends_well):
-    (here / "bin").mkdir()
-    killer = here / "bin/sbatch"
-    killer.write_text(f'#!/bin/bash\n{shutil.which("sbatch")} "$@" || exit\n[[ $1 == --test-only ]] || kill -9 $PPID\n')
-    killer.chmod(0o755)
-    s1hpc(*SUBMIT, *HELD, status=-signal.SIGKILL, env=os.environ | {"PATH": f"{killer.parent}:{os.environ['PATH']}"})
+def test_submit_is_killed_between_sbatch_and_recording_the_id(slurm, ends_well):
+    killing = wrapped("sbatch", '$REAL "$@" || exit; [[ $1 == --test-only ]] || kill -9 $PPID')
+    s1hpc(*SUBMIT, *HELD, status=-signal.SIGKILL, env=killing)
     now = steps(RUN)
     assert (now["eval-base"]["state"], now["grade"]["state"]) == ("queued", "failed")
     s1hpc(*SUBMIT)

@@ -8,7 +8,21 @@ from pathlib import Path
 import pytest
 
 from claude_server import ClaudeServer
-from commands import HELD, S1HPC, attempts, curation, refusal, release, s1hpc, sh, steps, traces, until, write_job
+from commands import (
+    HELD,
+    S1HPC,
+    as_nobody,
+    attempts,
+    curation,
+    refusal,
+    release,
+    s1hpc,
+    sh,
+    steps,
+    traces,
+    until,
+    write_job,
+)
 from s1hpc import api
 from s1hpc.launch.filling import fill_in
 from s1hpc.plan.rates import Rate, save_rate
@@ -184,9 +198,7 @@ def test_another_user_can_follow_and_report_a_run(slurm, tiny_model):
     (out := run.with_name("mine")).mkdir()
     shutil.chown(out, "nobody")
     run.parent.chmod(0o755)
-    # The user may read everything, as Python itself may lie in root's home, but can write only to a folder of its own.
-    nobody = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-    nobody += [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")] + ["env", f"HOME={out}", *S1HPC]
+    nobody = as_nobody(home=out)
     assert "queued" in sh(*nobody, "status", run)
     assert len(sh(*nobody, "export", run).splitlines()) == 2
     assert "cap2" in sh(*nobody, "report", run, "--out", out)

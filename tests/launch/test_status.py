@@ -10,7 +10,8 @@ from s1hpc import api
 from s1hpc.launch import slurm
 from s1hpc.launch.diagnosis import diagnose
 from s1hpc.launch.queue_state import QueueState, SlurmJob, read_queue
-from s1hpc.launch.slurm import JobId, QueueEntry
+from s1hpc.launch.slurm import QueueEntry
+from s1hpc.slurm_client import JobId
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.run import Run
 
@@ -76,7 +77,7 @@ def test_one_task_of_a_users_array_makes_its_waiting_tasks_known(step, monkeypat
     states = {"7_0": "PENDING", "7_1": "CANCELLED", "7_2": "PENDING", "77_1": "PENDING"}
     listing = [QueueEntry(id=JobId(id), state=state, reason="None", name="mine") for id, state in states.items()]
 
-    queue = read_queue(run, ask_slurm=lambda users: listing)
+    queue = read_queue(run, ask_slurm=lambda users, cluster: listing)
 
     assert [job.id for job in queue.jobs] == ["7_0", "7_2"]
     assert queue.taken(step) == {0, 2}

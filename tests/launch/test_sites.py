@@ -1,0 +1,162 @@
+"""Sites that depart from Slurm's defaults, on a real Slurm with jobs that need no torch."""
+
+import json
+import os
+import re
+import shlex
+import socket
+from pathlib import Path
+
+import pytest
+
+from commands import HELD, as_nobody, attempts, curation, refusal, s1hpc, sh, steps, until, updated, wrapped, write_job
+from s1hpc import api
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("slurm")]
+RUN = Path("runs/job")
+TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"
+
+
+@pytest.fixture
+def submit(here, smollm):
+    """The command that submits a curation, of which `filter` is an array of two."""
+    return ["submit", "curate", "--job", curation(smollm, shards=2)]
+
+
+def profile(**settings):
+    return ["--cluster", write_job("site.yaml", extends="test", **settings)]
+
+
+def seen_by_step(submit, code, **settings):
+    """What shell code prints in the place of a worker."""
+    prefix = ["bash", "-c", f"({code}) > seen.$$ && mv seen.$$ seen; exit 1"]
+    s1hpc(*submit, *profile(prefix=prefix, **settings))
+    until(Path("seen").exists)
+    return Path("seen").read_text().strip()
+
+
+def test_jobs_get_the_users_variables_under_sbatch_export_none(submit, monkeypatch):
+    monkeypatch.setenv("SBATCH_EXPORT", "NONE")
+    assert seen_by_step(submit, "echo $ANTHROPIC_API_KEY") == "dummy"
+
+
+def test_a_step_gets_all_of_its_jobs_memory_under_max_mem_per_cpu(submit):
+    own_step = "scontrol -o show step ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID.0 | grep -v batch"
+    with updated("PartitionName=cpu", "MaxMemPerCPU=2048", back="MaxMemPerCPU=0"):
+        step = seen_by_step(submit, own_step, memory="mem-per-cpu")
+    script = next(RUN.glob("logs/filter/*_submission.sh")).read_text()
+    assert "--cpus-per-task=1\n" in script and "--mem-per-cpu=4096M\n" in script
+    assert "TRES=cpu=2,mem=4G," in step
+
+
+def test_a_drained_node_is_waited_for_and_one_that_the_site_lacks_is_not(slurm, submit):
+    with updated("NodeName=cpu[1-2]", "State=DRAIN", "Reason=test", back="State=RESUME"):
+        assert "configuration is not available" in refusal(*submit, *profile(sbatch={"mem": "9000G"}))
+        assert not (RUN / "run.json").exists()
+        s1hpc(*submit)
+        assert sorted(name.partition(".")[0] for name in slurm.queue()) == ["dedupe", "filter", "filter", "select"]
+        slurm.clear()
+
+
+def test_a_job_that_was_accepted_before_sbatch_timed_out_is_part_of_the_chain(slurm, submit):
+    s1hpc(*submit, *HELD, env=wrapped("sbatch", f'$REAL "$@"; [[ $1 == --test-only ]] && exit; {TIMED_OUT}'))
+    now = steps(RUN)
+    assert len(slurm.queue()) == 4
+    assert sh("squeue", "-h", "-j", *now["dedupe"]["jobs"], "-o", "%E").startswith(
+        f"afterok:{now['filter']['jobs'][0]}_"
+    )
+
+
+def test_a_submission_that_fails_halfway_says_what_is_left(slurm, submit):
+    failing = wrapped("sbatch", f'[[ $1 == --dependency* ]] || exec $REAL "$@"; touch outage; {TIMED_OUT}')
+    assert "nothing was left in the queue" in refusal(*submit, *HELD, env=failing)
+    assert not slurm.queue()
+
+    Path("outage").unlink()
+    wrapped("squeue", '[[ ! -e outage ]] && exec $REAL "$@"')
+    assert "jobs may be left in the queue" in s1hpc(*submit, *HELD, env=failing, status=1).stderr
+    assert len(slurm.queue()) == 2
+
+
+def test_jobs_that_a_colleague_cannot_see_are_unknown(slurm, submit, here):
+    s1hpc(*submit, *HELD)
+    slurm.folder.parent.chmod(0o755)
+    with slurm.configured("PrivateData=jobs"):
+        status = json.loads(sh(*as_nobody(home=here), "status", RUN, "--json"))
+    assert {step["state"] for step in status["steps"] if step["stage"] == "curate"} == {"unknown"}
+    assert "PrivateData" in status["slurm_error"]
+
+
+@pytest.fixture
+def other_login_node(slurm):
+    """The variables on a cluster that shares the accounts. It has no controller, so a call that stays on it fails."""
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        conf = slurm.conf.read_text().replace("ClusterName=test", "ClusterName=other")
+        conf = re.sub(r"SlurmctldPort=\d+", f"SlurmctldPort={unanswered.getsockname()[1]}", conf)
+        Path("other.conf").write_text(conf)
+        yield os.environ | {"SLURM_CONF": str(Path("other.conf").resolve())}
+
+
+def test_every_call_names_the_jobs_cluster(slurm, submit, other_login_node):
+    s1hpc(*submit, *HELD, env=other_login_node | {"SLURM_CLUSTERS": "test"})
+    assert "Nothing to queue" in s1hpc(*submit, env=other_login_node).stdout
+    assert "another cluster" in refusal("submit", "report", "--run", RUN)
+    s1hpc("cancel", RUN, env=other_login_node | {"SLURM_CLUSTERS": "other"})
+    assert not slurm.queue()
+
+    s1hpc(*submit, "--set", "cluster.sbatch={clusters: test, hold: null}", env=other_login_node)
+    s1hpc("wait", RUN, env=other_login_node)
+    (attempt,) = attempts(RUN, "select")
+    assert attempt["job"] == steps(RUN)["select"]["jobs"][-1]
+    assert (RUN / attempt["log"]).is_file()
+
+
+def test_a_choice_of_clusters_is_refused(submit):
+    assert "must be on one cluster" in refusal(*submit, "--dry-run", *profile(sbatch={"clusters": "test,other"}))
+
+
+SLOW_STEP = """
+import pathlib, time
+from s1hpc.cli.main import main
+from s1hpc.worker import worker
+
+def slow(step, job, task, real=worker.call):
+    if step.name == "filter" and pathlib.Path("busy").exists():
+        pathlib.Path(f"at-work-{task.shard}").touch()
+        while pathlib.Path("busy").exists():
+            time.sleep(0.1)
+            if pathlib.Path("busy").read_text() != "deaf":
+                task.check_stop()
+    real(step, job, task)
+
+worker.call = slow
+main()
+"""
+
+
+def slow_filter(*, deaf=False):
+    """Settings under which `filter` takes as long as the file `busy` is there. A `deaf` one ignores the warning."""
+    Path("busy").write_text("deaf" if deaf else "")
+    python = Path("python").resolve()
+    python.write_text(f'#!/bin/bash\nshift 3\nexec python -P -c {shlex.quote(SLOW_STEP)} "$@"\n')
+    python.chmod(0o755)
+    return {"python": python}
+
+
+def at_work(shard):
+    """The job that is doing this shard of `filter`, once one is."""
+    until(Path(f"at-work-{shard}").exists)
+    Path(f"at-work-{shard}").unlink()
+    return [attempt["job"] for attempt in attempts(RUN, "filter") if attempt["shard"] == shard][-1]
+
+
+def test_a_short_max_time_shortens_the_wait_for_a_save_as_it_does_the_warning(submit):
+    script = api.dry_run("train", settings={"cluster.gpu.max_time": 10})[1]["train"]
+    assert "--signal=USR2@150\n" in script
+    assert "export S1HPC_WARNING_SECONDS=150\n" in script
+
+    s1hpc(*submit, *profile(sbatch={"signal": "USR2@1"}, **slow_filter(deaf=True)))
+    job = at_work(0)
+    sh("scancel", "--signal=USR2", job)
+    until(lambda: "Restarts=1" in sh("scontrol", "show", "job", job), seconds=60)
