@@ -207,7 +207,7 @@ def _jobs_of_call(submission: Submission, call: SbatchCall, entries: list[QueueE
     if not call.array:
         return _with_states([whole], entries)
     tasks = []
-    for index, shards in enumerate(call.tasks):
+    for index, shards in enumerate(call.tasks, start=call.first_task):
         task_id = job_id.task(index) if job_id else None
         tasks.append(replace(whole, shards=shards, id=task_id))
     return _with_states(tasks, entries)

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,10 @@ class SbatchScript:
     step: Step
     call: SbatchCall
     text: str
+    options: Sequence[str] = ()
+    """For sbatch's command line, where they beat the script's directives."""
+    arguments: Sequence[str] = ()
+    """For the script."""
 
     def refusal(self) -> str | None:
         """What sbatch has against it."""
@@ -77,7 +82,7 @@ class SbatchScript:
         log_folder.mkdir(parents=True, exist_ok=True)
         try:
             with redirect_stderr(io.StringIO()):  # submitit prints what it also raises.
-                number = _SbatchSubmitter(log_folder).submit_script(self.text, command)
+                number = _SbatchSubmitter(log_folder).submit_script(self.text, command, self.arguments)
         except (FailedJobError, FailedSubmissionError) as error:
             raise SlurmError(self._explain(str(error))) from error
         return JobId.on(self.call.cluster, number)
@@ -86,7 +91,7 @@ class SbatchScript:
         """sbatch, without the variables of a surrounding job or those that would beat the script's directives."""
         overriding = self._overriding_variables()
         unwanted = [name for name in os.environ if name in overriding or JOB_VARIABLES.fullmatch(name)]
-        return ["env", *(f"--unset={name}" for name in unwanted), "sbatch"]
+        return ["env", *(f"--unset={name}" for name in unwanted), "sbatch", *self.options]
 
     def _overriding_variables(self) -> set[str]:
         variables = set(CLUSTER_VARIABLES)
@@ -111,12 +116,13 @@ class SbatchScript:
 class _SbatchSubmitter(SlurmExecutor):
     """Submits a finished script. With no pickle to deliver afterwards, a job is whole from the moment it is queued."""
 
-    def submit_script(self, text: str, sbatch: list[str]) -> str:
+    def submit_script(self, text: str, sbatch: list[str], arguments: Sequence[str]) -> str:
         self._sbatch = sbatch
+        self._arguments = arguments
         return str(self._submit_command(text).job_id)
 
     def _make_submission_file_text(self, command: str, uid: str) -> str:
         return command
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-        return [*self._sbatch, str(submission_file_path)]
+        return [*self._sbatch, str(submission_file_path), *self._arguments]

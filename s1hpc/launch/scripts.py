@@ -15,7 +15,7 @@ from s1hpc.plan.plan import Plan
 from s1hpc.settings.cluster import Cluster
 from s1hpc.slurm_client import CLUSTER_VARIABLES
 from s1hpc.store.steps import Allocation, Step
-from s1hpc.worker.slurm_job import NAMED_CLUSTER, REQUEUE_FLAG, WARNING_SECONDS
+from s1hpc.worker.slurm_job import IN_GRACE_TIME, NAMED_CLUSTER, PREDECESSORS, REQUEUE_FLAG, WARNING_SECONDS
 
 Options = dict[str, bool | int | str | None]
 """sbatch's options by their long names. `None` means that the option is not sent."""
@@ -34,10 +34,8 @@ def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission
     directives = options(step, call, cluster)
     setup = _setup_lines(plan, submission) + _lines_for_worker(call, directives)
     command = " ".join([*_srun_arguments(cluster, directives), _work_command(cluster, call, submission)])
-    may_be_in_container = bool(cluster.prefix or cluster.srun)
-    if may_be_in_container:  # There is no scontrol in it, so the worker leaves a flag and the script requeues.
-        setup.append(f'export {REQUEUE_FLAG}={shlex.quote(str(submission.folder))}/"requeue-$SLURM_JOB_ID"')
-        command += f" || {_requeue_if_flagged(call)}"
+    setup += _resume_function(call, submission)
+    command += " || resume_if_interrupted"
 
     submitit_defaults_removed: Options = {"job_name": None, "wckey": None}
     text = _make_sbatch_string(
@@ -82,10 +80,22 @@ def _work_command(cluster: Cluster, call: SbatchCall, submission: Submission) ->
     return command
 
 
-def _requeue_if_flagged(call: SbatchCall) -> str:
-    """Shell code for when the worker has exited with an error."""
-    job_id = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if call.array else "$SLURM_JOB_ID"
-    return f'{{ rm "${REQUEUE_FLAG}" 2>/dev/null && scontrol requeue "{job_id}"; exit 1; }}'
+def _resume_function(call: SbatchCall, submission: Submission) -> list[str]:
+    """Shell code for when srun has failed. It runs outside any container, and so has Slurm's commands."""
+    job_id = '"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"' if call.array else '"$SLURM_JOB_ID"'
+    flag = shlex.quote(str(submission.folder)) + '/"requeue-$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}"'
+    successor = [sys.executable, "-P", "-m", "s1hpc.launch.successor", str(submission.folder), call.step]
+    return [
+        f"export {REQUEUE_FLAG}={flag}",
+        f'export {PREDECESSORS}="$*"',
+        "resume_if_interrupted() {",
+        "    local status=$?",
+        f'    [[ -e ${REQUEUE_FLAG} ]] || scontrol -o show job {job_id} | grep -q "{IN_GRACE_TIME}" || exit $status',
+        f'    rm -f "${REQUEUE_FLAG}"',
+        f"    scontrol requeue {job_id} && exit $status",
+        f'    {shlex.join(successor)} "$0"',
+        "}",
+    ]
 
 
 def _srun_arguments(cluster: Cluster, directives: Options) -> list[str]:

@@ -74,6 +74,28 @@ def release(job_id: JobId) -> None:
     run_on(job_id.cluster, "scontrol", "release", job_id.number)
 
 
+def dependencies(cluster: str | None) -> dict[JobId, dict[JobId, str]]:
+    """For each of the user's waiting jobs, the jobs that it still waits for, each with a condition like `afterok`."""
+    listing = run_on(cluster, "squeue", "-h", "--all", "--states=PENDING", f"--user={os.getuid()}", "-o%F|%E")
+    waiting = {}
+    for line in listing.splitlines():
+        number, _, terms = line.partition("|")  # As in "9|afterok:7_*(unfulfilled),afterany:8_2(unfulfilled)".
+        conditions = {}
+        for condition, parent in re.findall(r"(after\w*):(\d+(?:_\d+)?)", terms):
+            conditions[JobId.on(cluster, parent)] = condition
+        waiting[JobId.on(cluster, number)] = conditions
+    return waiting
+
+
+def set_dependencies(job_id: JobId, conditions: dict[JobId, str]) -> None:
+    terms = ",".join(dependency_terms(conditions))
+    run_on(job_id.cluster, "scontrol", "update", f"JobId={job_id.number}", f"Dependency={terms}")
+
+
+def dependency_terms(conditions: dict[JobId, str]) -> list[str]:
+    return [f"{condition}:{parent.number}" for parent, condition in conditions.items()]
+
+
 def max_array_size(cluster: str | None) -> int:
     size = _site_setting("MaxArraySize", cluster)
     return int(size) if size else DEFAULT_MAX_ARRAY_SIZE

@@ -32,6 +32,8 @@ class SbatchCall:
     """Whether the job is only a held placeholder, while a process on the login node does the work."""
     cluster: str | None = None
     """What `--clusters` names, on a site that has several."""
+    first_task: int = 0
+    """The index of the first of `tasks`. A successor keeps that of the task from which it takes over."""
 
 
 class Relocation(Enum):
@@ -112,6 +114,10 @@ class Submission:
     def write(self, run: Run, calls: list[SbatchCall]) -> None:
         self.folder.mkdir(parents=True)
         _copy_package(self.code / "s1hpc")
+        self.write_manifest(run, calls)
+
+    def write_manifest(self, run: Run, calls: list[SbatchCall]) -> None:
+        """Enough for a successor, which runs the code of the job that it follows."""
         content = {"time": time.time(), "folder": str(self.folder), "record": run.record(), "batches": calls}
         write_json(self.manifest, content)
 

@@ -36,8 +36,7 @@ def submit(pending: PendingWork) -> dict[str, str]:
     try:
         for script in sbatch_scripts:
             step = script.step
-            conditions = _dependencies(step, pending, queued)
-            dependencies = [f"{condition}:{parent.number}" for parent, condition in conditions.items()]
+            dependencies = slurm.dependency_terms(_dependencies(step, pending, queued))
             job_id = _queue(script, run.logs / step.name, dependencies)
             queued[step.name] = job_id
             submission.note_job_id(script.call, job_id)

@@ -13,7 +13,7 @@ class Signals:
         self.warned_at: float | None = None
         """When Slurm said that the time limit is near."""
         self.terminated = False
-        """Cancelled, preempted or interrupted. It is then for Slurm or the user to start the job again."""
+        """Cancelled, preempted, interrupted or requeued. Slurm sends the same signal for each."""
         # Slurm warns every process of the job, and that would kill an engine's children. They inherit this mask.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
         threading.Thread(target=self._await_warning, daemon=True).start()

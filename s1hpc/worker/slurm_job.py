@@ -8,7 +8,11 @@ from s1hpc.slurm_client import CLUSTER_VARIABLES, JobId, SlurmError, run_on
 from s1hpc.store.run import Run
 
 REQUEUE_FLAG = "S1HPC_REQUEUE_FLAG"
-"""Names a file by which a worker without scontrol, as in a container, asks its batch script to requeue the job."""
+"""Names a file by which a worker that cannot requeue its job, as in a container, leaves that to the batch script."""
+PREDECESSORS = "S1HPC_PREDECESSORS"
+"""The ids of the jobs from which this one has taken over, on a site that refuses to requeue."""
+IN_GRACE_TIME = "JobState=RUNNING .* PreemptTime=[0-9]"
+"""What `scontrol -o show job` says of a job that is being preempted, and has been given time to save."""
 WARNING_SECONDS = "S1HPC_WARNING_SECONDS"
 """How long before its time limit the job is warned. Slurm does not tell, so the batch script does."""
 NAMED_CLUSTER = "S1HPC_NAMED_CLUSTER"
@@ -49,9 +53,26 @@ def output_file(job_id: JobId) -> str | None:
     return match[1] if match else None
 
 
-def requeue(job_id: JobId) -> None:
-    flag = os.environ.get(REQUEUE_FLAG)
-    if flag:
-        Path(flag).touch()
-    else:
+def predecessors() -> list[str]:
+    return os.environ.get(PREDECESSORS, "").split()
+
+
+def is_in_grace_time(job_id: JobId) -> bool:
+    """That begins with the same SIGTERM as a cancel. Before Slurm 24.05, a job that ends in it is not requeued."""
+    try:
+        description = run_on(None, "scontrol", "-o", "show", "job", job_id.number)
+    except SlurmError:  # A submitted job's script asks again.
+        return False
+    return re.search(IN_GRACE_TIME, description) is not None
+
+
+def requeue(job_id: JobId) -> bool:
+    """Returns whether Slurm has it now. If not, the batch script sees to it once the worker has ended."""
+    try:
         run_on(None, "scontrol", "requeue", job_id.number)
+    except SlurmError:
+        if REQUEUE_FLAG not in os.environ:  # A user's own script.
+            raise
+        Path(os.environ[REQUEUE_FLAG]).touch()
+        return False
+    return True

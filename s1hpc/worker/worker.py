@@ -62,7 +62,8 @@ class Worker:
             if attempt.state == "stopped":
                 if self.rank > 0:  # With another status, srun would kill rank 0 before it has requeued the job.
                     sys.exit(0)
-                self._requeue(step, attempt)
+                if self._should_resume():
+                    self._requeue(step, attempt)
                 raise Interrupted
 
     def _new_attempt(self, step: Step, shard: int) -> Attempt:
@@ -152,38 +153,52 @@ class Worker:
         if environment.runner_has_died():
             self.signals.terminate()
         self._save(step, attempt)
-        if self._is_slow_to_stop(step):
+        if self.rank == 0 and self._is_slow_to_stop(step):
             with suppress(WorkError):  # Past the time limit, nothing would restart the job.
-                self._requeue(step, attempt)
+                self._requeue_unsaved(step, attempt)
+
+    def _requeue_unsaved(self, step: Step, attempt: Attempt) -> None:
+        if self._requeue(step, attempt):
+            return
+        attempt.state = "stopped"
+        self._save(step, attempt)
+        os._exit(1)  # The batch script is waiting, and the main thread cannot be made to return.
 
     def _is_slow_to_stop(self, step: Step) -> bool:
-        if self.signals.warned_at is None:
+        if self.signals.warned_at is None or self.signals.terminated or not self.slurm_job_id:
             return False
         planned_seconds = self.cluster.warning(step.allocation.minutes)  # A user's own script does not say.
         warning_seconds = int(os.environ.get(slurm_job.WARNING_SECONDS, planned_seconds))
         saving_seconds = SAVING_SHARE_OF_WARNING * warning_seconds
         return time.monotonic() - self.signals.warned_at > saving_seconds
 
-    def _requeue(self, step: Step, attempt: Attempt) -> None:
-        """After a warning of the time limit, and never after a cancel."""
-        if self.rank > 0 or not self.slurm_job_id or self.signals.terminated:
-            return
-        if self._is_stalled(step, attempt):
+    def _should_resume(self) -> bool:
+        """After a warning of the time limit or a preemption, and never after a cancel."""
+        if not self.slurm_job_id:
+            return False
+        return not self.signals.terminated or slurm_job.is_in_grace_time(self.slurm_job_id)
+
+    def _requeue(self, step: Step, attempt: Attempt) -> bool:
+        """Returns whether Slurm has the job back, or else the batch script is to see to it."""
+        assert self.slurm_job_id
+        at_time_limit = not self.signals.terminated
+        if at_time_limit and self._is_stalled(step, attempt):
             attempt.state = "failed"
             attempt.error = f"time limit reached again with no progress; raise {step.stage}.resources.time"
             self._save(step, attempt)
             raise WorkError(attempt.error)
         self.signals.terminated = True
-        slurm_job.requeue(self.slurm_job_id)
+        return slurm_job.requeue(self.slurm_job_id)
 
     def _is_stalled(self, step: Step, attempt: Attempt) -> bool:
         """Whether the job's last attempts at this shard got no further, and stored nothing."""
         if step.online:  # Waiting for Claude ends by itself.
             return False
+        same_jobs = [attempt.job, *slurm_job.predecessors()]
         same_work = [
             other
             for other in self.run.attempts(step)
-            if other.job == attempt.job and other.shard == attempt.shard and other.rank == 0
+            if other.job in same_jobs and other.shard == attempt.shard and other.rank == 0
         ]
         if len(same_work) < FRUITLESS_ATTEMPTS:
             return False

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,11 +43,11 @@ def test_jobs_get_the_users_variables_under_sbatch_export_none(submit, monkeypat
 
 def test_a_step_gets_all_of_its_jobs_memory_under_max_mem_per_cpu(submit):
     own_step = "scontrol -o show step ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID.0 | grep -v batch"
-    with updated("PartitionName=cpu", "MaxMemPerCPU=2048", back="MaxMemPerCPU=0"):
+    with updated("PartitionName=cpu", "MaxMemPerCPU=1024", back="MaxMemPerCPU=0"):
         step = seen_by_step(submit, own_step, memory="mem-per-cpu")
     script = next(RUN.glob("logs/filter/*_submission.sh")).read_text()
-    assert "--cpus-per-task=1\n" in script and "--mem-per-cpu=4096M\n" in script
-    assert "TRES=cpu=2,mem=4G," in step
+    assert "--cpus-per-task=2\n" in script and "--mem-per-cpu=2048M\n" in script
+    assert "TRES=cpu=4,mem=4G," in step
 
 
 def test_a_drained_node_is_waited_for_and_one_that_the_site_lacks_is_not(slurm, submit):
@@ -126,7 +127,7 @@ def slow(step, job, task, real=worker.call):
         pathlib.Path(f"at-work-{task.shard}").touch()
         while pathlib.Path("busy").exists():
             time.sleep(0.1)
-            if pathlib.Path("busy").read_text() != "deaf":
+            if not pathlib.Path("deaf").exists():
                 task.check_stop()
     real(step, job, task)
 
@@ -137,9 +138,11 @@ main()
 
 def slow_filter(*, deaf=False):
     """Settings under which `filter` takes as long as the file `busy` is there. A `deaf` one ignores the warning."""
-    Path("busy").write_text("deaf" if deaf else "")
+    Path("busy").touch()
+    if deaf:
+        Path("deaf").touch()
     python = Path("python").resolve()
-    python.write_text(f'#!/bin/bash\nshift 3\nexec python -P -c {shlex.quote(SLOW_STEP)} "$@"\n')
+    python.write_text(f'#!/bin/bash\nshift 3\nexec {sys.executable} -P -c {shlex.quote(SLOW_STEP)} "$@"\n')
     python.chmod(0o755)
     return {"python": python}
 
@@ -160,3 +163,54 @@ def test_a_short_max_time_shortens_the_wait_for_a_save_as_it_does_the_warning(su
     job = at_work(0)
     sh("scancel", "--signal=USR2", job)
     until(lambda: "Restarts=1" in sh("scontrol", "show", "job", job), seconds=60)
+
+
+def states(shard):
+    return [attempt["state"] for attempt in attempts(RUN, "filter") if attempt["shard"] == shard]
+
+
+def test_a_job_that_ends_in_its_grace_time_resumes(submit):
+    # The second task's worker has no scontrol, as in a container.
+    prefix = ["bash", "-c", '[[ $SLURM_ARRAY_TASK_ID == 1 ]] && PATH=/nowhere; exec "$@"', "prefix"]
+    with updated("PartitionName=cpu", "GraceTime=600", back="GraceTime=0"):
+        s1hpc(*submit, *profile(prefix=prefix, **slow_filter()))
+        at_work(0)
+        at_work(1)
+        sh("sbatch", "-p", "urgent", "-w", "cpu[1-2]", "--exclusive", "--output=/dev/null", "--wrap", "true")
+        until(lambda: states(0)[0] == states(1)[0] == "stopped")
+    Path("busy").unlink()
+    s1hpc("wait", RUN)
+    assert states(0) == states(1) == ["stopped", "done"]
+
+
+NO_REQUEUE = {"requeue": None, "no-requeue": True}
+"""What a site's submit filter does to every job."""
+
+
+def test_successors_carry_on_where_requeueing_is_forbidden(slurm, submit):
+    s1hpc(*submit, *profile(sbatch=NO_REQUEUE, **slow_filter()))
+    sh("scancel", "--signal=USR2", at_work(0), at_work(1))
+    successors = [at_work(0), at_work(1)]
+    sh("scancel", "--signal=USR2", successors[1])
+    successors[1] = at_work(1)
+
+    now = steps(RUN)
+    assert (now["filter"]["state"], now["filter"]["cause"], now["dedupe"]["state"]) == ("running", None, "queued")
+    awaited = sh("squeue", "-h", "-j", *now["dedupe"]["jobs"], "-o", "%E")
+    assert all(f"afterok:{job.partition('_')[0]}_*" in awaited for job in successors)
+    assert "Nothing to queue" in s1hpc(*submit).stdout
+    Path("busy").unlink()
+    s1hpc("wait", RUN)
+    assert (states(0), states(1)) == (["stopped", "done"], ["stopped", "stopped", "done"])
+
+
+def test_successors_that_make_no_progress_come_to_an_end(slurm, smollm):
+    site = profile(sbatch=NO_REQUEUE | {"signal": "USR2@1"}, **slow_filter(deaf=True))
+    s1hpc("submit", "curate", "--job", curation(smollm, shards=1), *site)
+    sh("scancel", "--signal=USR2", at_work(0))  # It does not stop, and is ended by the fallback.
+    second = at_work(0)
+    Path("deaf").unlink()
+    sh("scancel", "--signal=USR2", second)
+    sh("scancel", "--signal=USR2", at_work(0))
+    assert "time limit reached again with no progress" in s1hpc("wait", RUN, status=1).stdout
+    assert states(0) == ["stopped", "stopped", "failed"]
