@@ -44,7 +44,7 @@ def submit(pending: PendingWork) -> dict[str, str]:
                 login_node.start(pending.plan.cluster, submission, script.call)
     except SlurmError as error:
         try:
-            _withdraw(submission)
+            _withdraw(submission, queued)
         except SlurmError as failure:
             raise WorkError(
                 f"{error}; jobs may be left in the queue ({failure}), and submitting again will find them"
@@ -52,7 +52,7 @@ def submit(pending: PendingWork) -> dict[str, str]:
         raise UserError(f"{error}; nothing was left in the queue") from error
     except BaseException:
         with suppress(SlurmError):
-            _withdraw(submission)
+            _withdraw(submission, queued)
         raise
     return dict(queued)
 
@@ -68,7 +68,9 @@ def _queue(script: SbatchScript, log_folder: Path, dependencies: list[str]) -> J
         raise
 
 
-def _withdraw(submission: Submission) -> None:
+def _withdraw(submission: Submission, queued: dict[str, JobId]) -> None:
+    """Cancel the jobs that sbatch has named, and then any that it queued without a word."""
+    slurm.cancel(queued.values())
     slurm.cancel(_live_jobs_of(submission.sbatch_calls))
 
 

@@ -74,7 +74,7 @@ def test_a_submission_that_fails_halfway_says_what_is_left(slurm, submit):
     assert not slurm.queue()
 
     Path("outage").unlink()
-    wrapped("squeue", '[[ ! -e outage ]] && exec $REAL "$@"')
+    wrapped("scancel", '[[ ! -e outage ]] && exec $REAL "$@"')
     assert "jobs may be left in the queue" in s1hpc(*submit, *HELD, env=failing, status=1).stderr
     assert len(slurm.queue()) == 2
 
