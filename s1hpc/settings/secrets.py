@@ -65,6 +65,8 @@ def hide(value: Any, key: str = "") -> Any:
     if isinstance(value, list | tuple):
         return type(value)(_hide_in_list(value, key))
     key_parts = key.split(".")
+    if "methods" in key_parts[:-1]:  # A method's argument may have any name, such as `token`.
+        return _cut_at_secret(value, technical=False) if isinstance(value, str) else value
     if isinstance(value, str | int) and _is_secret(key_parts[-1], str(value)):
         return HIDDEN
     if isinstance(value, str):

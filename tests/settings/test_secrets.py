@@ -97,3 +97,10 @@ def test_a_run_that_recorded_secrets_opens_and_shows_none(here):
     api.report("run", out="again")
     assert "--limit 77" in Path("again/index.html").read_text()
     assert not files_with_the_secret("again")
+
+
+def test_the_name_of_a_methods_argument_makes_no_secret():
+    entry = {"use": "mine.py:f", "token": "Wait", "key": "confidence", "grid": {"secret": [7, "word"]}}
+    assert list(find_secrets({"eval": {"methods": [entry]}})) == []
+    assert list(find_secrets({"eval": {"methods": entry}})) == []
+    assert len(list(find_secrets({"eval": {"methods": [entry | {"login": "hf_" + "a" * 34}]}}))) == 1
