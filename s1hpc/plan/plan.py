@@ -46,7 +46,7 @@ class Plan(ResolvedSettings):
     @property
     def hardware(self) -> Hardware:
         if self.machine is None:
-            return Hardware(device=self.cluster.device, gpu_type=self.cluster.gpu.type)
+            return Hardware(device=self.cluster.device, gpu_type=self.cluster.gpu.card_name)
         if self.machine is ONE_PROCESS:
             return Hardware()
         return Hardware(device=self.cluster.device if self.machine.gpus else "cpu")
@@ -115,6 +115,7 @@ def make_plan(request: PlanRequest, machine: Machine | None, active_keys: Collec
         history=history,
         machine=machine,
         stages=settings.stages,
+        layout_is_given=request.gives_layout,
     )
     if "curate" in settings.stages and not _keeps_curation(planner):
         benchmarks = settings.job.eval.sources() if settings.job.eval else []

@@ -76,6 +76,7 @@ class Planner:
         history: History,
         machine: Machine | None,
         stages: Collection[str] = STAGES,
+        layout_is_given: bool = False,
     ) -> None:
         self.job = job
         self.cluster = cluster
@@ -84,6 +85,8 @@ class Planner:
         self.machine = machine
         self.submitting = () if machine else stages
         """The stages that are to go to the cluster, and so have to fit it."""
+        self.layout_is_given = layout_is_given
+        """Whether the command itself names the training's nodes or GPUs, which are then taken as they are."""
         self.reader = history.reader
         self.versions = {role: work.version for role, work in WORK.items()}
         self.steps: dict[str, Step] = {}

@@ -63,7 +63,7 @@ def decoding_rate(cluster: Cluster, shape: Shape, settings: Curate | Eval) -> Ra
 
 
 def _profile_card(cluster: Cluster) -> tuple[Card, str]:
-    card = find_card(cluster.gpu.type or "")
+    card = find_card(cluster.gpu.card_name or "")
     if card is None:
         return H100, "projected for an assumed H100"
     return card, f"projected for the {card.name}"

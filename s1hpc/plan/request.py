@@ -44,6 +44,12 @@ class PlanRequest:
     def overrides_settings(self) -> bool:
         return bool(self.settings or self.shorthands)
 
+    @property
+    def gives_layout(self) -> bool:
+        """Whether it names the training's nodes, or its GPUs on each."""
+        names = ("nodes", "gpus_per_node")
+        return any(name in self.shorthands or f"train.resources.{name}" in self.settings for name in names)
+
 
 def find_run(request: PlanRequest) -> Run:
     if not request.run:

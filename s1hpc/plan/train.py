@@ -8,6 +8,7 @@ from s1hpc.models.shapes import Shape
 from s1hpc.plan.capacity import Capacity, fewest_gpus
 from s1hpc.plan.planner import NO_ESTIMATE, START_MINUTES, TIME_MARGIN, UNKNOWN_MINUTES, Estimate, Inputs, Planner
 from s1hpc.plan.rates import training_rate
+from s1hpc.settings.base import Resources
 from s1hpc.settings.train import Train
 from s1hpc.store.steps import Allocation, Role
 
@@ -56,8 +57,9 @@ def _exported_epochs(plan: Planner, settings: Train) -> list[str]:
 
 
 def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocation, Estimate]:
-    gpu, wanted, shape = plan.cluster.gpu, settings.resources, plan.models["train"].shape
-    gpus = _gpus_per_node(plan, settings, shape)
+    gpu, shape = plan.cluster.gpu, plan.models["train"].shape
+    wanted = _laid_out_to_fit(plan, settings.resources)
+    gpus = _gpus_per_node(plan, settings, wanted, shape)
     host_gb = gpu.host_gb_per_gpu * gpus
     estimate = NO_ESTIMATE
     if shape:
@@ -83,8 +85,17 @@ def _allocation(plan: Planner, settings: Train, exports: int) -> tuple[Allocatio
     return plan.allocation(wanted, default), estimate
 
 
-def _gpus_per_node(plan: Planner, settings: Train, shape: Shape | None) -> int:
-    gpu, wanted = plan.cluster.gpu, settings.resources
+def _laid_out_to_fit(plan: Planner, wanted: Resources) -> Resources:
+    """As many GPUs as the job asks for, on more nodes where the site's are smaller than the job's."""
+    asked, available = wanted.gpus_per_node, plan.cluster.gpu.per_node
+    if asked is None or asked <= available or plan.machine or plan.layout_is_given:
+        return wanted
+    gpus = max(count for count in range(1, available + 1) if asked % count == 0)
+    return wanted.model_copy(update={"nodes": wanted.nodes * asked // gpus, "gpus_per_node": gpus})
+
+
+def _gpus_per_node(plan: Planner, settings: Train, wanted: Resources, shape: Shape | None) -> int:
+    gpu = plan.cluster.gpu
     gpus = wanted.gpus_per_node
     if gpus is None:
         return fewest_gpus(shape, settings, gpu) if shape else gpu.per_node

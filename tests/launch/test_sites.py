@@ -113,6 +113,14 @@ def test_every_call_names_the_jobs_cluster(slurm, submit, other_login_node):
     assert (RUN / attempt["log"]).is_file()
 
 
+def test_the_papers_16_gpus_are_laid_out_on_nodes_of_4():
+    small_nodes = {"cluster.gpu.per_node": 4}
+    script = api.dry_run("train", settings=small_nodes)[1]["train"]
+    assert all(f"#SBATCH --{line}\n" in script for line in ("nodes=4", "ntasks-per-node=4", "gpus-per-node=h100:4"))
+    given = refusal("submit", "train", "--dry-run", "--nodes", 2, "--set", "cluster.gpu.per_node=4")
+    assert "use --gpus-per-node 4 --nodes 4" in given
+
+
 def test_a_choice_of_clusters_is_refused(submit):
     assert "must be on one cluster" in refusal(*submit, "--dry-run", *profile(sbatch={"clusters": "test,other"}))
 

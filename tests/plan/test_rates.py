@@ -109,3 +109,9 @@ def test_the_plan_says_where_its_times_come_from():
     shown = s1hpc("submit", "all", "--job", "s1-7b", "--set", "cluster.gpu.type=h200", "--dry-run").stdout
     assert "Times of train are measured on Card X." in shown
     assert "Times of eval-trained, eval-base are projected for the H200." in shown
+
+
+def test_a_card_that_slurm_is_not_asked_for_is_still_planned_for(here):
+    shown = s1hpc("submit", "all", "--job", "s1-7b", "--set", "cluster.gpu.card=NVIDIA H200", "--dry-run").stdout
+    assert "projected for the H200" in shown
+    assert "--gpus-per-node=8" in shown

@@ -81,9 +81,10 @@ def test_a_slow_link_is_avoided_and_offloading_is_the_last_resort(model, card_gb
     assert (chosen.shards, chosen.offload) == expected
 
 
-def test_more_gpus_than_a_node_has_are_refused():
-    with pytest.raises(UserError, match="use --gpus-per-node 4 --nodes 4"):
-        planned(LARGE, {"per_node": 4}, resources={"nodes": 2, "gpus_per_node": 8})
+@pytest.mark.parametrize(("per_node", "nodes", "gpus"), [(8, 2, 8), (6, 4, 4), (4, 4, 4), (1, 16, 1)])
+def test_the_jobs_gpus_are_laid_out_on_the_sites_nodes(per_node, nodes, gpus):
+    step = planned(MEDIUM, {"per_node": per_node}, resources={"nodes": 2, "gpus_per_node": 8})["train"]
+    assert (step.allocation.nodes, step.allocation.gpus_per_node) == (nodes, gpus)
 
 
 def test_only_a_long_job_needs_room_for_two_checkpoints():
