@@ -123,4 +123,4 @@ def _check_before_gpus(rows: Sequence[PoolRow], job: Job, task: Task) -> None:
     if job.curate.uses_claude:
         from s1hpc.claude.connection import check_key  # The SDK is slow to import.
 
-        check_key(job.claude, task)
+        check_key(job.claude, task, most_requests=len(rows))

@@ -11,7 +11,8 @@ from typing import Any, get_type_hints
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from s1hpc.errors import UserError
-from s1hpc.settings.methods import MethodSetting, is_users_function
+from s1hpc.settings.functions import is_users_function
+from s1hpc.settings.methods import MethodSetting
 
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD, Parameter.VAR_POSITIONAL)
 BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)

@@ -9,7 +9,8 @@ from typing import Any
 from s1hpc.errors import UserError
 from s1hpc.evaluate.arguments import checked_arguments
 from s1hpc.generate.runner import BoundMethod
-from s1hpc.settings.methods import MethodSetting, is_users_function
+from s1hpc.settings.functions import is_users_function
+from s1hpc.settings.methods import MethodSetting
 from s1hpc.store.run import Run
 from s1hpc.store.user_code import UserCode
 

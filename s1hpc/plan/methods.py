@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from s1hpc.plan.planner import Planner
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.files import PACKAGE
-from s1hpc.settings.methods import MethodSetting, is_users_function
+from s1hpc.settings.functions import is_users_function
+from s1hpc.settings.methods import MethodSetting
 from s1hpc.store.fingerprints import fingerprint
 from s1hpc.store.steps import Role
 

@@ -10,7 +10,7 @@ from typing import Any
 from s1hpc.errors import UserError
 from s1hpc.report.escaping import visible, write_csv
 from s1hpc.report.reading import ModelResults, Snapshot
-from s1hpc.settings.methods import without_folder
+from s1hpc.settings.functions import without_folder
 from s1hpc.store.files import replacing, write_lines
 from s1hpc.store.run import Run
 from s1hpc.store.steps import Role, ancestors

@@ -8,7 +8,7 @@ from typing import Any
 
 from s1hpc.errors import UserError
 from s1hpc.settings.files import read_yaml, shipped
-from s1hpc.settings.methods import is_users_function
+from s1hpc.settings.functions import is_users_function
 
 Layer = dict[str, Any]
 

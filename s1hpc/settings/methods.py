@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import product
-from pathlib import Path
-from typing import Annotated, Any, Self, TypeGuard
+from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from s1hpc.settings.base import OneOrMany, Settings
+from s1hpc.settings.functions import is_users_function, without_folder
+from s1hpc.store.transcripts import BASELINE_PREFIX
 
 BUILT_IN_METHODS = (
     *("budget-forcing", "plain", "vote", "rejection", "prompted", "rebase"),
@@ -19,7 +20,6 @@ BUILT_IN_METHODS = (
     *("dynasor", "deer", "deepconf", "parallel-probe"),
 )
 """Each is a file of `s1hpc/methods`, with a function of the same name."""
-USERS_FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +73,8 @@ class MethodEntry(Settings):
             if close and ".py" not in self.use:
                 raise ValueError(f"there is no method {self.use}; did you mean {close[0]}?")
             raise ValueError(f"there is no method {self.use}; give file.py:function, or {', '.join(BUILT_IN_METHODS)}")
+        if self.curve.startswith(BASELINE_PREFIX):
+            raise ValueError(f"the report keeps the name {self.curve} for its own votes; give another name")
         for argument in self.grid:
             if argument in self.arguments:
                 raise ValueError(f"{argument} is both an argument and in the grid; remove one")
@@ -102,21 +104,10 @@ class MethodEntry(Settings):
         return list(by_name.values())
 
 
-def is_users_function(value: object) -> TypeGuard[str]:
-    return isinstance(value, str) and USERS_FUNCTION.fullmatch(value) is not None
-
-
 def users_files(settings: Iterable[MethodSetting]) -> list[str]:
     """Each file once."""
     functions = [function for setting in settings for function in setting.users_functions]
     return list(dict.fromkeys(function.rpartition(":")[0] for function in functions))
-
-
-def without_folder(value: object) -> object:
-    """A user's function as `file.py:function`. Where its file lies is part of no name and no key."""
-    if is_users_function(value):
-        return Path(value).name
-    return value
 
 
 def _in_a_name(value: object) -> str:
