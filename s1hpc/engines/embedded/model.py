@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 from transformers.utils.logging import disable_progress_bar
@@ -50,6 +51,10 @@ class PackedModel:
         self.device_count = len(set(layer_devices))
         if any(parameter.device.type != device for parameter in self._model.parameters()):
             raise WorkError(f"{folder} does not fit in the memory of the GPUs; ask for more of them")
+        if device == "cpu" and self.dtype == torch.float32:
+            for module in self._model.modules():
+                if type(module) is nn.Linear:
+                    module.forward = partial(_multiply_weight_first, module)  # type: ignore[method-assign]
 
         slot_shape = torch.Size([2, config.num_key_value_heads, layers[0].self_attn.head_dim])  # A key and a value.
         slot_bytes = slot_shape.numel() * self.dtype.itemsize
@@ -94,6 +99,15 @@ class PackedModel:
             forward_context=ForwardContext(kv_cache=self._kv_cache, write_slots=slot_ids, batches=batches),
         ).logits
         return logits[0]
+
+
+def _multiply_weight_first(linear: nn.Linear, inputs: Tensor) -> Tensor:
+    """The layer's own product, transposed. With the few rows of a decoding step, a CPU's BLAS does it much faster."""
+    rows = inputs.flatten(0, -2)
+    outputs = (linear.weight @ rows.T).T.contiguous()
+    if linear.bias is not None:
+        outputs += linear.bias
+    return outputs.view(*inputs.shape[:-1], linear.out_features)
 
 
 def _affordable_slots(layer_devices: list[torch.device], slot_bytes: int, cache_gib: float | None, context: int) -> int:
