@@ -239,7 +239,7 @@ class Repository:
             )
         except errors.HfHubHTTPError:
             raise
-        except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
+        except (OSError, errors.HTTPError) as error:
             raise self.unavailable() from error
         utils.hf_raise_for_status(response)
         return response.content

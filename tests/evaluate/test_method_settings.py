@@ -177,6 +177,7 @@ def test_wrong_arguments_are_refused_with_the_setting_and_its_file(mine, argumen
         ("{use: mine.py:settle, k: 1, rate: .inf}", "finite"),
         ("{use: vote, grid: {k: [a/m.py:f, b/m.py:f]}}", "two values of k have the same file name and function"),
         ("adaptive_consistency", "did you mean adaptive-consistency?"),
+        ("{use: vote, name: baseline vote of 2}", "keeps the name baseline vote of 2 for its own votes"),
         ("mine.py", "give file.py:function"),
     ],
 )
