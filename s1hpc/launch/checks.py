@@ -18,6 +18,7 @@ from s1hpc.launch.submit import scripts
 from s1hpc.launch.user_methods import methods
 from s1hpc.models.download import model_folder
 from s1hpc.plan.plan import Plan, make_plan
+from s1hpc.plan.whole_nodes import hours_at_time_limit
 from s1hpc.settings.eval_models import eval_models
 from s1hpc.settings.job import Job
 from s1hpc.settings.sources import Source
@@ -164,9 +165,8 @@ def gpu_hours(pending: PendingWork) -> Iterator[str]:
     limit = pending.plan.cluster.max_gpu_hours
     total = 0.0
     for step in pending.steps:
-        hours_at_time_limit = step.shards * step.allocation.gpus * step.allocation.minutes / 60
-        hours = step.estimate.get("gpu_hours", hours_at_time_limit)
-        total += hours * len(pending.todo[step.name]) / step.shards
+        hours = step.estimate.get("gpu_hours", hours_at_time_limit(step, pending.plan.cluster))
+        total += hours * pending.share_to_do(step)
     if limit is not None and total > limit:
         yield f"this may use {total:.1f} GPU-hours, over max_gpu_hours, {limit:g}; raise it, or ask for less"
 

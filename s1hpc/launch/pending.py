@@ -10,6 +10,7 @@ from s1hpc.launch.redoing import engine_upgrades, read_but_removed, refuse_unask
 from s1hpc.plan.machine import ONE_PROCESS, Machine
 from s1hpc.plan.plan import Change, Plan, make_plan
 from s1hpc.plan.request import PlanRequest, find_run
+from s1hpc.plan.whole_nodes import jobs_for
 from s1hpc.store.steps import REMOVABLE_STAGES, Step, ancestors
 
 
@@ -37,6 +38,14 @@ class PendingWork:
     def unfinished(self) -> list[Step]:
         """The steps of the stages asked for that are to do or under way."""
         return [step for step in self.plan.steps if step.stage in self.plan.stages and step.name not in self.done]
+
+    def share_to_do(self, step: Step) -> float:
+        """Of the step's cost. On whole nodes, one shard that is left costs as much as a node full of them."""
+        shards = len(self.todo[step.name])
+        if self.plan.machine:
+            return shards / step.shards
+        cluster = self.plan.cluster
+        return jobs_for(shards, step, cluster) / jobs_for(step.shards, step, cluster)
 
     def state(self, step: Step) -> str:
         if step.name in self.todo:

@@ -94,6 +94,12 @@ class QueueState:
                 shards.update(job.shards_of(step))
         return shards
 
+    def failed_in_running_jobs(self, step: Step) -> set[int]:
+        """The shards that have failed in a job whose other slots work on."""
+        busy_starts = {attempt.start for attempt in self.working(step)}
+        attempts = self.attempts.get(step.key, [])
+        return {attempt.shard for attempt in attempts if attempt.state == "failed" and attempt.start in busy_starts}
+
     def add_history(self, steps: Iterable[Step]) -> None:
         """Ask `sacct`, once, how the steps' forgotten jobs ended."""
         keys = {step.key for step in steps}

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from dataclasses import replace
 
 from submitit.slurm.slurm import _make_sbatch_string
 
@@ -12,6 +13,7 @@ from s1hpc.errors import UserError
 from s1hpc.launch.downloads import offline
 from s1hpc.launch.submissions import SbatchCall, Submission
 from s1hpc.plan.plan import Plan
+from s1hpc.plan.whole_nodes import partition_of
 from s1hpc.settings.cluster import Cluster
 from s1hpc.slurm_client import CLUSTER_VARIABLES
 from s1hpc.store.steps import Allocation, Step
@@ -33,7 +35,7 @@ def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission
         )
     directives = options(step, call, cluster)
     setup = _setup_lines(plan, submission) + _lines_for_worker(call, directives)
-    command = " ".join([*_srun_arguments(cluster, directives), _work_command(cluster, call, submission)])
+    command = " ".join([*_srun_arguments(cluster, call, directives), _work_command(cluster, call, submission)])
     setup += _resume_function(call, submission)
     command += " || resume_if_interrupted"
 
@@ -98,9 +100,13 @@ def _resume_function(call: SbatchCall, submission: Submission) -> list[str]:
     ]
 
 
-def _srun_arguments(cluster: Cluster, directives: Options) -> list[str]:
+def _srun_arguments(cluster: Cluster, call: SbatchCall, directives: Options) -> list[str]:
     """As shell code."""
-    arguments = ["--export=ALL", "--open-mode=append", "--kill-on-bad-exit=1"]
+    arguments = ["--export=ALL", "--open-mode=append"]
+    if call.slots > 1:  # Each slot works on however the others end, whatever the site's KillOnBadExit and WaitTime.
+        arguments += ["--kill-on-bad-exit=0", "--wait=0"]
+    else:
+        arguments.append("--kill-on-bad-exit=1")
     cpus = directives["cpus-per-task"]  # Slurm 22.05 to 23.02 does not hand it on to srun.
     if cpus and directives.get("mem-per-cpu"):
         # Past MaxMemPerCPU, Slurm spreads the memory over more CPUs, and a step gets only that of the CPUs it takes.
@@ -129,10 +135,9 @@ def named_cluster(step: Step, cluster: Cluster) -> str | None:
 
 def options(step: Step, call: SbatchCall, cluster: Cluster) -> Options:
     """Every sbatch option but the logs'. The profile's own have the last word."""
-    allocation = step.allocation
+    allocation = _task_allocation(step.allocation, call)
     nodes = cluster.gpu if allocation.gpus else cluster.cpu
-    most_shards_in_a_task = len(call.tasks[0])
-    minutes = allocation.minutes * most_shards_in_a_task
+    minutes = allocation.minutes
     if nodes.max_time:
         minutes = min(minutes, nodes.max_time)
 
@@ -140,7 +145,7 @@ def options(step: Step, call: SbatchCall, cluster: Cluster) -> Options:
         "job-name": call.name,
         "account": cluster.account,
         "qos": cluster.qos,
-        "partition": _partition(step, cluster, usual=nodes.partition),
+        "partition": partition_of(step, cluster),
         "nodes": allocation.nodes,
         "ntasks-per-node": allocation.tasks_per_node,
         "cpus-per-task": allocation.cpus_per_task,
@@ -165,13 +170,16 @@ def options(step: Step, call: SbatchCall, cluster: Cluster) -> Options:
     return chosen
 
 
-def _partition(step: Step, cluster: Cluster, usual: str | None) -> str | None:
-    network_is_a_partition = cluster.network not in ("compute", "login")
-    if step.online and network_is_a_partition:
-        return cluster.network
-    if step.allocation.partition:
-        return step.allocation.partition
-    return usual
+def _task_allocation(of_shard: Allocation, call: SbatchCall) -> Allocation:
+    """Room for the shards that run side by side, and time for those that run in turn."""
+    most_shards_in_a_slot = math.ceil(len(call.tasks[0]) / call.slots)
+    return replace(
+        of_shard,
+        minutes=of_shard.minutes * most_shards_in_a_slot,
+        tasks_per_node=of_shard.tasks_per_node * call.slots,
+        gpus_per_node=of_shard.gpus_per_node * call.slots,
+        memory_gb=of_shard.memory_gb * call.slots,
+    )
 
 
 def _memory_options(allocation: Allocation, cluster: Cluster) -> Options:

@@ -14,6 +14,7 @@ USABLE_MEMORY_SHARE = 0.9
 """Sites hold a little of a node's memory back."""
 UNCONFIGURED_MEMORY_MB = 1
 """What Slurm says of a node whose memory the site has not stated."""
+DEPENDS_ON_PARTITION = "It depends on the partition."
 
 
 def choose(site: Site, ask: Ask | None) -> Draft:
@@ -32,6 +33,8 @@ def choose(site: Site, ask: Ask | None) -> Draft:
     cpu = _choose_partition(draft, "cpu", usable, _drawbacks_for_cpu_steps)
     sides = {"cpu": cpu, "gpu": gpu}
 
+    _choose_whole_nodes(draft, gpu)
+    _choose_gpus_held(draft, cpu)
     _set_partition_limits(draft, site, sides)
     if site.associations:
         choose_account_and_qos(draft, site, sides)
@@ -209,6 +212,25 @@ def _set_host_share(draft: Draft, partitions: list[Partition], kinds: list[NodeK
         draft.put("gpu.host_gb_per_gpu", max(int(min(memory_mb) / 1024), 1))
 
 
+def _choose_whole_nodes(draft: Draft, partitions: list[Partition]) -> None:
+    whole = ", ".join(each.name for each in partitions if each.whole_nodes)
+    shared = ", ".join(each.name for each in partitions if not each.whole_nodes)
+    if whole and shared:
+        candidates = {"true": f"in {whole}", "false": f"in {shared}"}
+        answer = draft.settle(Question(key="gpu.whole_nodes", reason=DEPENDS_ON_PARTITION, candidates=candidates))
+        if answer:
+            draft.put("gpu.whole_nodes", answer == "true")
+    elif whole:
+        draft.put("gpu.whole_nodes", True, f"Slurm hands out whole nodes in {whole}.")
+
+
+def _choose_gpus_held(draft: Draft, partitions: list[Partition]) -> None:
+    """Where CPU steps can only go to whole nodes that have GPUs."""
+    counts = [kind.gpus for partition in partitions for kind in partition.kinds]
+    if all(counts) and all(partition.whole_nodes for partition in partitions):
+        draft.put("cpu.gpus_held", max(counts), "These nodes have GPUs, and Slurm hands them out whole.")
+
+
 def _set_partition_limits(draft: Draft, site: Site, sides: dict[str, list[Partition]]) -> None:
     for side, partitions in sides.items():
         names_by_limit: dict[str, list[str]] = {}
@@ -217,7 +239,7 @@ def _set_partition_limits(draft: Draft, site: Site, sides: dict[str, list[Partit
             names_by_limit.setdefault(clock(minutes) if minutes else NULL, []).append(partition.name)
         candidates = {limit: f"in {', '.join(names)}" for limit, names in names_by_limit.items()}
         if len(candidates) > 1:
-            draft.settle(Question(key=f"{side}.max_time", reason="It depends on the partition.", candidates=candidates))
+            draft.settle(Question(key=f"{side}.max_time", reason=DEPENDS_ON_PARTITION, candidates=candidates))
         elif NULL not in candidates:
             ((limit, where),) = candidates.items()
             draft.put(f"{side}.max_time", limit, f"The limit {where}.")

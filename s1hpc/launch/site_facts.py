@@ -82,6 +82,8 @@ class Partition:
     rules: Record = field(default_factory=dict)
     """As `scontrol show partition` gives them."""
     preemptible: bool = False
+    whole_nodes: bool = False
+    """Whether each job gets all CPUs and GPUs of its nodes."""
 
     @property
     def takes_ordinary_jobs(self) -> bool:
@@ -157,12 +159,20 @@ def read_site() -> Site:
     config = dict(re.findall(r"^(\w+) *= (.*)$", run_client("scontrol", "show", "config"), re.MULTILINE))
     partitions = read_partitions()
     _add_rules(partitions, by_tier=config["PreemptType"] == "preempt/partition_prio")
+    for partition in partitions:
+        partition.whole_nodes = gives_whole_nodes(partition.rules, config["SelectType"])
     if "slurmdbd" not in config["AccountingStorageType"]:
         return Site(partitions=partitions)
     try:
         return _with_accounting(partitions, config)
     except SlurmError as error:  # Some sites keep sacctmgr from their users.
         return Site(partitions=partitions, accounting_fault=str(error))
+
+
+def gives_whole_nodes(rules: Record, select_type: str) -> bool:
+    """Slurm 26.05 shows `OverSubscribe=EXCLUSIVE` as `Exclusive=NODE`, which `TOPO` implies and `USER` does not."""
+    exclusive = rules.get("OverSubscribe") == "EXCLUSIVE" or rules.get("Exclusive") in ("NODE", "TOPO")
+    return exclusive or select_type == "select/linear"
 
 
 def _with_accounting(partitions: list[Partition], config: Record) -> Site:

@@ -14,6 +14,7 @@ from s1hpc.launch.diagnosis import Diagnosis, diagnose
 from s1hpc.launch.logs import tail
 from s1hpc.launch.queue_state import QueueState, SlurmJob, read_queue
 from s1hpc.store.attempts import Attempt
+from s1hpc.store.gpu_hours import gpu_hours
 from s1hpc.store.run import Run
 from s1hpc.store.steps import STAGES, Result, Step
 
@@ -173,7 +174,7 @@ def _step_status(
         shards_done=shards_done,
         jobs=list(dict.fromkeys(str(job.id.whole) for job in jobs if job.id)),
         fraction=shards_done / step.shards,
-        gpu_hours=sum(attempt.gpu_hours for attempt in queue.attempts[step.key]),
+        gpu_hours=gpu_hours(queue.attempts[step.key]),
     )
     if not missing:
         shown.state = "done"
@@ -198,7 +199,8 @@ def _step_status(
         shown.state = "blocked"
         shown.cause = _first_cause_of_blocking(blockers[0])
     elif not queue.error:
-        abandoned = sorted(set(missing) - queue.taken(step))
+        under_way = queue.taken(step) - queue.failed_in_running_jobs(step)
+        abandoned = sorted(set(missing) - under_way)
         diagnosis = diagnose(run, step, abandoned, queue)
         if diagnosis:
             _add_diagnosis(shown, diagnosis)

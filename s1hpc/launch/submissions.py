@@ -34,6 +34,8 @@ class SbatchCall:
     """What `--clusters` names, on a site that has several."""
     first_task: int = 0
     """The index of the first of `tasks`. A successor keeps that of the task from which it takes over."""
+    slots: int = 1
+    """How many shards of a task run side by side."""
 
 
 class Relocation(Enum):

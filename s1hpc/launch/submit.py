@@ -12,6 +12,7 @@ from s1hpc.launch.pending import PendingWork
 from s1hpc.launch.sbatch import QUEUE_FULL, SbatchScript
 from s1hpc.launch.scripts import named_cluster, script_text
 from s1hpc.launch.submissions import SbatchCall, Submission
+from s1hpc.plan import whole_nodes
 from s1hpc.slurm_client import JobId, SlurmError
 from s1hpc.store.steps import Step
 
@@ -149,14 +150,15 @@ def _max_array_tasks(pending: PendingWork, ask_slurm: bool) -> int:
 
 
 def _sbatch_call(step: Step, pending: PendingWork, submission: Submission, max_tasks: int) -> SbatchCall:
-    """Where shards outnumber the tasks that the site allows, a task does several."""
+    """A task does several shards: side by side if they fit what it holds, and in turn if the site allows few tasks."""
     plan = pending.plan
     shards = pending.todo[step.name]
     is_array = step.shards > 1 and max_tasks > 0
     on_login_node = step.online and plan.cluster.network == "login"
     task_count = 1
     if is_array and not on_login_node:
-        task_count = min(len(shards), max_tasks)
+        task_count = min(whole_nodes.jobs_for(len(shards), step, plan.cluster), max_tasks)
+    tasks = [shards[task::task_count] for task in range(task_count)]
 
     # The step comes first, because plain squeue shows only eight characters.
     name = f"{step.name}.{plan.run.name[:RUN_NAME_CHARACTERS]}.{submission.tag}"
@@ -165,7 +167,8 @@ def _sbatch_call(step: Step, pending: PendingWork, submission: Submission, max_t
         step=step.name,
         key=step.key,
         array=is_array,
-        tasks=[shards[task::task_count] for task in range(task_count)],
+        tasks=tasks,
+        slots=min(whole_nodes.slots(step, plan.cluster), len(tasks[0])),
         relayed=on_login_node,
         cluster=named_cluster(step, plan.cluster),
     )

@@ -19,13 +19,21 @@ from s1hpc.worker.worker import Worker
 def work_as_submitted(manifest: Path, name: str, index: int | None, signals: Signals) -> None:
     """Under Slurm, `index` is that of an array's task, which may have several shards. On this machine it is a shard."""
     submission = Submission(manifest.parent)
-    worker = Worker(submission.run, signals)
-    (step,) = named_steps(worker.steps, name)
+    (step,) = named_steps(submission.run.steps(), name)
     index = index or 0
-    shards = [index]
-    for call in submission.sbatch_calls:
-        if call.step == name:
-            shards = call.tasks[index]
+    call = next((call for call in submission.sbatch_calls if call.step == name), None)
+    if call is None:
+        Worker(submission.run, signals).do(step, [index])
+        return
+
+    shards = call.tasks[index]
+    slot = None
+    if call.slots > 1:
+        slot = int(os.environ["SLURM_PROCID"])
+        shards = shards[slot :: int(os.environ["SLURM_STEP_NUM_TASKS"])]
+    worker = Worker(submission.run, signals, slot=slot)
+    if worker.cluster.gpu.whole_nodes:
+        environment.keep_to_own_gpus(step, slot or 0)
     worker.do(step, shards)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from s1hpc.errors import UserError
+from s1hpc.settings.cluster import holds
 from s1hpc.settings.layers import Layer
 from s1hpc.store.steps import STAGES
 
@@ -43,7 +44,20 @@ def expand_shorthands(shorthands: Mapping[str, Any], stages: list[str], settings
             if dot and settings.get(section) is None:
                 raise UserError(f"{option} sets {key}, but the job has no {section} section; leave it out")
             expanded[key] = value
+        if name in ("account", "partition"):
+            expanded |= dict.fromkeys(_rival_sbatch_keys(name, settings), value)
     return expanded
+
+
+def _rival_sbatch_keys(option: str, settings: Layer) -> list[str]:
+    """The profile's own sbatch options have the last word, so those that it sets or leaves undecided must follow."""
+    undecided = settings["cluster"]["undecided"] if holds(settings, "cluster.undecided") else None
+    rivals = []
+    for key in (f"sbatch.{option}", f"cpu.sbatch.{option}", f"gpu.sbatch.{option}"):
+        is_undecided = undecided == key or (isinstance(undecided, list) and key in undecided)
+        if is_undecided or holds(settings, f"cluster.{key}"):
+            rivals.append(f"cluster.{key}")
+    return rivals
 
 
 def _dotted_keys(stages: list[str]) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from s1hpc.models.files import find_model
-from s1hpc.plan import curate, evaluate, train
+from s1hpc.plan import curate, evaluate, train, whole_nodes
 from s1hpc.plan.history import History
 from s1hpc.plan.machine import ONE_PROCESS, Machine
 from s1hpc.plan.models import step_models
@@ -39,7 +39,9 @@ def add_steps(plan: Planner) -> list[Step]:
             publishes="report",
             outputs=["index.html"],
         )
-    return [_fit_to_machine(step, plan) for step in plan.steps.values()]
+    if plan.machine:
+        return [_fit_to_machine(step, plan.machine, plan.job) for step in plan.steps.values()]
+    return [_fit_to_nodes(step, plan) for step in plan.steps.values()]
 
 
 def add_guarded_stage(plan: Planner, stage: str, add_stage: Callable[[Planner], str]) -> str:
@@ -54,9 +56,23 @@ def add_guarded_stage(plan: Planner, stage: str, add_stage: Callable[[Planner], 
     return add_stage(plan)
 
 
-def _fit_to_machine(step: Step, plan: Planner) -> Step:
-    """No more shards than can run at once, where the job leaves their number open."""
-    section = getattr(plan.job, step.stage)
-    if plan.machine is None or getattr(section, "shards", None) != "auto":
+def _fit_to_machine(step: Step, machine: Machine, job: Job) -> Step:
+    """No more shards than can run at once."""
+    if not _leaves_shards_open(job, step):
         return step
-    return replace(step, shards=min(step.shards, len(plan.machine.slots(step.allocation))))
+    return replace(step, shards=min(step.shards, len(machine.slots(step.allocation))))
+
+
+def _fit_to_nodes(step: Step, plan: Planner) -> Step:
+    """This changes a step only where its jobs hold more GPUs than a shard asks for."""
+    if _leaves_shards_open(plan.job, step):
+        step = whole_nodes.with_full_nodes(step, plan.cluster)
+    note = whole_nodes.idle_gpus_note(step, plan.cluster)
+    if note and step.stage in plan.submitting:
+        plan.notes.append(note)
+    return whole_nodes.with_billed_hours(step, plan.cluster)
+
+
+def _leaves_shards_open(job: Job, step: Step) -> bool:
+    section = getattr(job, step.stage)
+    return getattr(section, "shards", None) == "auto"

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from s1hpc.report.cells import TokenCounts
 from s1hpc.report.reading import Snapshot
-from s1hpc.store.run import Run
-from s1hpc.store.steps import Role, Step
+from s1hpc.store.gpu_hours import gpu_hours
+from s1hpc.store.steps import Role
 
 GPU_STAGES = ("curate", "train", "eval")
 
@@ -25,8 +25,9 @@ class RunCost:
 def cost(snapshot: Snapshot, tokens: TokenCounts) -> RunCost:
     hours = dict.fromkeys(GPU_STAGES, 0.0)
     for step in snapshot.steps:
-        if step.stage in GPU_STAGES:
-            hours[step.stage] += _gpu_hours(snapshot.run, step)
+        held = gpu_hours(snapshot.run.attempts(step))
+        if held:  # Where there are no CPU nodes, even the report holds GPUs.
+            hours[step.stage] = hours.get(step.stage, 0.0) + held
     earlier_hours = _earlier_gpu_hours(snapshot)
 
     gpu_dollars = None
@@ -47,10 +48,6 @@ def cost(snapshot: Snapshot, tokens: TokenCounts) -> RunCost:
     )
 
 
-def _gpu_hours(run: Run, step: Step) -> float:
-    return sum(attempt.gpu_hours for attempt in run.attempts(step))
-
-
 def _earlier_gpu_hours(snapshot: Snapshot) -> float:
     """Those of every folder of attempts, named `STEP-KEY`, that belongs to none of the present steps."""
     if not snapshot.steps:
@@ -61,5 +58,5 @@ def _earlier_gpu_hours(snapshot: Snapshot) -> float:
     for folder in sorted(snapshot.run.attempts_folder(any_step).parent.glob("*-*")):
         if folder not in present:
             name, _, key = folder.name.rpartition("-")
-            hours += _gpu_hours(snapshot.run, replace(any_step, name=name, key=key))
+            hours += gpu_hours(snapshot.run.attempts(replace(any_step, name=name, key=key)))
     return hours

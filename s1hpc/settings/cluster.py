@@ -6,6 +6,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
@@ -32,6 +33,11 @@ class Nodes(Settings):
     """Options for these nodes only; see `sbatch`."""
 
 
+class CpuNodes(Nodes):
+    gpus_held: NonNegativeInt | None = None
+    """GPUs that a CPU job is billed for. By default a node's, in the GPUs' partition under `gpu.whole_nodes`."""
+
+
 class GpuNodes(Nodes):
     request: Literal["gres", "gpus-per-node", "none"] = "gpus-per-node"
     """The sbatch option that asks for GPUs."""
@@ -41,6 +47,8 @@ class GpuNodes(Nodes):
     """The card's name, for the plan alone; by default `type`. A rehearsal fills it in."""
     per_node: PositiveInt = 8
     """GPUs in a node."""
+    whole_nodes: bool = False
+    """Whether a job is billed for all GPUs of its nodes. A task then runs as many engines as fill its node."""
     memory_gb: PositiveFloat = 80
     """The memory of one GPU, as its name gives it. A rehearsal fills it in."""
     cpus_per_gpu: PositiveInt = 8
@@ -73,7 +81,7 @@ class Cluster(Settings):
     """The quality of service."""
     qos_limits: dict[str, QosLimits] = {}
     """The `max_time` and `max_queued` of each QOS. They hold only while the profile names that QOS."""
-    cpu: Nodes = Nodes()
+    cpu: CpuNodes = CpuNodes()
     gpu: GpuNodes = GpuNodes()
     memory: Literal["mem", "mem-per-cpu", "none"] = "mem"
     """The sbatch option that asks for host memory."""

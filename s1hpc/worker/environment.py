@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 
 from s1hpc.errors import WorkError
+from s1hpc.plan.whole_nodes import held_per_node
 from s1hpc.settings.cluster import Cluster
 from s1hpc.store.steps import Step
 from s1hpc.store.task import Device
@@ -58,6 +59,25 @@ def _master_port() -> int:
     return MASTER_PORTS[(job_id + folder_hash) % len(MASTER_PORTS)]
 
 
+def keep_to_own_gpus(step: Step, slot: int) -> None:
+    """On a whole node a process sees every GPU, and an engine takes all that it sees. Ranks choose their own."""
+    need = step.allocation
+    if not need.gpus or need.nodes * need.tasks_per_node > 1:
+        return
+    first, end = slot * need.gpus, (slot + 1) * need.gpus
+    visible = [str(index) for index in range(end)]  # A site without GRES names none.
+    if os.environ.get("CUDA_VISIBLE_DEVICES"):
+        visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    if len(visible) < end:
+        raise WorkError(
+            f"the engines of step {step.name} need at least {end} GPUs, and this task sees {len(visible)}; "
+            "check gpu.per_node in the cluster profile, and that nothing in it binds GPUs to tasks"
+        )
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible[first:end])
+    os.environ.pop("HIP_VISIBLE_DEVICES", None)  # ROCm would obey it instead.
+    os.environ.pop("SLURM_STEP_GPUS", None)  # It would give all slots the same compile caches.
+
+
 def use_local_caches(cluster: Cluster) -> None:
     """Compile caches get corrupted on a shared home, so each set of GPUs on a node keeps its own, and keeps it warm."""
     node_scratch = os.path.expandvars(cluster.scratch or tempfile.gettempdir())
@@ -74,8 +94,12 @@ def use_local_caches(cluster: Cluster) -> None:
         os.environ.setdefault(name, str(folder / name.lower()))
 
 
-def gpus_held(step: Step) -> int:
-    """The GPUs that count towards the step's GPU-hours, over all nodes."""
+def gpus_held(step: Step, cluster: Cluster) -> int:
+    """The GPUs that count towards the step's GPU-hours, over all nodes and slots."""
+    nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    may_hold_unseen_gpus = cluster.gpu.whole_nodes or not step.allocation.gpus
+    if may_hold_unseen_gpus and "SLURM_JOB_ID" in os.environ:
+        return nodes * held_per_node(step, cluster)
     if not step.allocation.gpus:
         return 0
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -83,7 +107,6 @@ def gpus_held(step: Step) -> int:
         # A site that does not hand out GPUs one by one says nothing, so the request has to do.
         return step.allocation.gpus if "SLURM_JOB_ID" in os.environ else 0
     on_this_node = [gpu for gpu in visible.split(",") if gpu]
-    nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
     return nodes * len(on_this_node)
 
 

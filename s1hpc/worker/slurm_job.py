@@ -8,7 +8,7 @@ from s1hpc.slurm_client import CLUSTER_VARIABLES, JobId, SlurmError, run_on
 from s1hpc.store.run import Run
 
 REQUEUE_FLAG = "S1HPC_REQUEUE_FLAG"
-"""Names a file by which a worker that cannot requeue its job, as in a container, leaves that to the batch script."""
+"""Names a file by which a worker leaves requeueing to the batch script, as from a container or beside other slots."""
 PREDECESSORS = "S1HPC_PREDECESSORS"
 """The ids of the jobs from which this one has taken over, on a site that refuses to requeue."""
 IN_GRACE_TIME = "JobState=RUNNING .* PreemptTime=[0-9]"
@@ -38,9 +38,9 @@ def _named_cluster() -> str | None:
     return None
 
 
-def job_log(run: Run, step: str, job_id: str, rank: int = 0) -> Path:
-    """Where a submitted job's output goes. The file's name is submitit's choice."""
-    return run.logs / step / f"{JobId(job_id).number}_{rank}_log.out"
+def job_log(run: Run, step: str, job_id: str, srun_task: int = 0) -> Path:
+    """Where the output of a submitted job's rank or slot goes. The file's name is submitit's choice."""
+    return run.logs / step / f"{JobId(job_id).number}_{srun_task}_log.out"
 
 
 def output_file(job_id: JobId) -> str | None:
@@ -73,6 +73,11 @@ def requeue(job_id: JobId) -> bool:
     except SlurmError:
         if REQUEUE_FLAG not in os.environ:  # A user's own script.
             raise
-        Path(os.environ[REQUEUE_FLAG]).touch()
+        leave_requeue_to_script()
         return False
     return True
+
+
+def leave_requeue_to_script() -> None:
+    """The batch script acts once every process of `srun` has ended."""
+    Path(os.environ[REQUEUE_FLAG]).touch()

@@ -38,17 +38,22 @@ FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|unexpected 
 class Worker:
     """One process, which in training is one rank. Only rank 0 marks a shard as done, or requeues the job."""
 
-    def __init__(self, run: Run, signals: Signals, by_hand: bool = False) -> None:
-        """`by_hand` says that a script of the user's own started it, and no submission."""
+    def __init__(self, run: Run, signals: Signals, by_hand: bool = False, slot: int | None = None) -> None:
+        """`by_hand` says that a script of the user's own started it, and no submission.
+
+        `slot` is its place among workers that share a job, each with shards of its own. They are no ranks.
+        """
         self.run = run
         self.signals = signals
         self.by_hand = by_hand
+        self.slot = slot
         record = run.record()
         self.job = Job.model_validate(record["job"])
         self.cluster = Cluster.model_validate(record["cluster"])
         self.steps = run.steps()
         self.slurm_job_id = slurm_job.own_job_id()
-        environment.join_ranks()
+        if slot is None:
+            environment.join_ranks()
         self.rank = int(os.environ.get("RANK", 0))
 
     def do(self, step: Step, shards: Iterable[int]) -> None:
@@ -72,7 +77,7 @@ class Worker:
             shards=step.shards,
             start=self._start_id(),
             rank=self.rank,
-            gpus=environment.gpus_held(step),
+            gpus=environment.gpus_held(step, self.cluster),
             job=self.slurm_job_id,
             by_hand=self.by_hand and self.slurm_job_id is not None,
             run_path=str(self.run.path),
@@ -93,7 +98,8 @@ class Worker:
                 return slurm_job.output_file(self.slurm_job_id)
             return None
         if self.slurm_job_id:
-            log = slurm_job.job_log(self.run, step.name, self.slurm_job_id, self.rank)
+            srun_task = self.rank if self.slot is None else self.slot
+            log = slurm_job.job_log(self.run, step.name, self.slurm_job_id, srun_task)
             return str(log.relative_to(self.run.path))
         return os.environ.get(environment.LOG)
 
@@ -188,6 +194,9 @@ class Worker:
             self._save(step, attempt)
             raise WorkError(attempt.error)
         self.signals.terminated = True
+        if self.slot is not None:  # A requeue now would end the other slots before they have saved.
+            slurm_job.leave_requeue_to_script()
+            return False
         return slurm_job.requeue(self.slurm_job_id)
 
     def _is_stalled(self, step: Step, attempt: Attempt) -> bool:
