@@ -90,7 +90,7 @@ class Trace:
         self.problem.spent[self.number] = max(self.problem.spent.get(self.number, 0), longer.length)
         return longer
 
-    async def probe(self, cue: str) -> Answer:
+    async def probe(self, cue: str, past_box: bool = False) -> Answer:
         probes = self.problem.recordings[self.number].probes[: self.length // PROBE_EVERY]
         self.problem.spent[self.number, self.length, cue] = self.problem.probe_tokens
         return Answer(trace=self, key=probes[-1])

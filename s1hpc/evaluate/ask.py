@@ -84,7 +84,7 @@ def ask(
         context=token_format.context,
         vocabulary=len(chat.tokenizer),
     )
-    bound = replace(bound, max_tokens=usual_token_limit(token_format))
+    bound = replace(bound, max_tokens=usual_token_limit(setting, token_format))
     with closing(spec.driver(Sampling(temperature=temperature), seed, cache=None)) as driver:
         if setting.use == "budget-forcing":
             outcome = yield from pieces(driver, token_format, question, bound)

@@ -58,11 +58,12 @@ def _decode_owed(
     scores = try_methods(method_settings, settings, next(iter(owed)), copies)
     if copies:
         gc.collect()  # Whatever the user's files loaded for the trial.
-    max_tokens = settings.max_method_tokens
-    if max_tokens == "auto":
-        max_tokens = usual_token_limit(model.token_format)
     code = UserCode(copies)
-    methods = {name: bind(settings.setting(name), max_tokens, code) for name in names}
+    methods = {}
+    for name in names:
+        setting, limit = settings.setting(name), settings.max_method_tokens
+        max_tokens = usual_token_limit(setting, model.token_format) if limit == "auto" else limit
+        methods[name] = bind(setting, max_tokens, code)
     evaluation = Evaluation(methods, settings.samples, with_votes=bool(of_methods))
 
     async def solve(problem: ProblemInProgress) -> list[Transcript]:

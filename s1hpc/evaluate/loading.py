@@ -1,13 +1,14 @@
 """From a setting of the job to the function that carries it out."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from s1hpc.errors import UserError
 from s1hpc.evaluate.arguments import checked_arguments
+from s1hpc.evaluate.stand_ins import StandIn
 from s1hpc.generate.runner import BoundMethod
 from s1hpc.settings.functions import is_users_function
 from s1hpc.settings.methods import MethodSetting
@@ -15,13 +16,20 @@ from s1hpc.store.run import Run
 from s1hpc.store.user_code import UserCode
 
 
-def bind(setting: MethodSetting, max_tokens: int | None = None, code: UserCode | None = None) -> BoundMethod:
+def bind(
+    setting: MethodSetting,
+    max_tokens: int | None = None,
+    code: UserCode | None = None,
+    stand_ins: Mapping[str, StandIn] | None = None,
+) -> BoundMethod:
     """Settings that are bound with the same `code` share their files' modules."""
     code = code or UserCode()
     function = _method(setting, code)
     arguments = checked_arguments(function, setting)
     for name, value in setting.parameters.items():
-        if is_users_function(value):
+        if stand_ins and name in stand_ins:
+            arguments[name] = stand_ins[name]
+        elif is_users_function(value):
             arguments[name] = code.function(value, *_about_argument(setting, name))
     return BoundMethod(label=setting.label, function=partial(function, **arguments), max_tokens=max_tokens)
 
@@ -56,11 +64,14 @@ def _built_in(use: str) -> Callable[..., Any]:
     return function
 
 
-def require_functions_defined(setting: MethodSetting, code: UserCode) -> None:
-    """Those among its arguments, whose files are not run."""
+def stand_ins_for(setting: MethodSetting, code: UserCode) -> dict[str, StandIn]:
+    """For the functions among its arguments, whose files are not run."""
+    stand_ins = {}
     for name, value in setting.parameters.items():
         if is_users_function(value):
-            code.require_defined(value, *_about_argument(setting, name))
+            source = code.source(value, *_about_argument(setting, name))
+            stand_ins[name] = StandIn(value.rpartition(":")[2], source)
+    return stand_ins
 
 
 def _method(setting: MethodSetting, code: UserCode) -> Callable[..., Any]:

@@ -10,12 +10,15 @@ from s1hpc.generate.runner import BoundMethod, Outcome, ProblemInProgress, Quest
 from s1hpc.generate.token_format import TokenFormat
 from s1hpc.generate.traces import Answer
 from s1hpc.methods.vote import vote
+from s1hpc.settings.methods import MethodSetting
 
 WHOLE_TRACES = 1024
 
 
-def usual_token_limit(token_format: TokenFormat) -> int:
+def usual_token_limit(setting: MethodSetting, token_format: TokenFormat) -> int | None:
     """What a method may spend on one sample of a problem, unless the job says otherwise."""
+    if setting.is_built_in:  # Its arguments bound it.
+        return None
     if token_format.max_thinking is None:
         return WHOLE_TRACES * token_format.context
     # A cap may go past `max_thinking`, as far as the context.

@@ -87,7 +87,8 @@ def _with_thinking(reply: Reply, trace: Trace, longest: Trace, trunk: str) -> Re
 def _seen_traces(outcome: Outcome) -> list[SeenTrace]:
     """Of a tree search, only the branches that were answered."""
     traces = []
-    for seen in outcome.run.seen.values():
+    returned = {outcome.answer.trace._name: outcome.answer}  # It need not be the last that was seen of its trace.
+    for seen in (outcome.run.seen | returned).values():
         answer = seen if isinstance(seen, Answer) else None
         trace = seen.trace if isinstance(seen, Answer) else seen
         if trace._branches and answer is None:

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 
 from s1hpc.errors import UserError
-from s1hpc.evaluate.loading import bind, require_functions_defined, traces_drawn
+from s1hpc.evaluate.loading import bind, stand_ins_for, traces_drawn
 from s1hpc.evaluate.toy_model import ToyModel
 from s1hpc.generate.cache import ProblemCache, problem_key
 from s1hpc.generate.runner import BoundMethod, MethodRunner, ProblemInProgress, Question
@@ -50,13 +50,16 @@ def try_methods(
 def _try_each(methods: Sequence[MethodSetting], settings: Eval, question: Question, code: UserCode) -> ScoresUsed:
     used = ScoresUsed()
     for setting in methods:
-        if setting.is_built_in and setting.users_functions:  # A scorer may need a GPU, or a server beside one.
-            require_functions_defined(setting, code)
-            continue
         if setting.is_built_in and traces_drawn(setting) > BUILT_IN_TRACES:
             setting = replace(setting, parameters=setting.parameters | {"k": BUILT_IN_TRACES})
         model = ToyModel(settings, question)
-        has_ended = _run(bind(setting, code=code), model, question, settings)
+        stand_ins = stand_ins_for(setting, code)
+        try:
+            has_ended = _run(bind(setting, code=code, stand_ins=stand_ins), model, question, settings)
+        except UserError:
+            if not any(stand_in.was_reached for stand_in in stand_ins.values()):
+                raise
+            has_ended = True
         may_be_so_long = settings.max_method_tokens != "auto" and settings.max_method_tokens > model.decoded
         if not (has_ended or may_be_so_long or setting.is_built_in):
             raise UserError(

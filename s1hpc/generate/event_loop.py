@@ -43,5 +43,7 @@ class SteppedLoop(asyncio.SelectorEventLoop):
         asyncio._set_running_loop(None)
         try:
             self.run_forever()
+        except SystemExit:  # A method's task has called `sys.exit`. Whoever awaits that task gets it too.
+            self._has_work = True
         finally:
             asyncio._set_running_loop(outer)

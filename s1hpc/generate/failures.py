@@ -5,6 +5,7 @@ import sysconfig
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,11 +14,11 @@ from pathlib import Path
 from s1hpc.errors import UserError
 from s1hpc.generate.calls import EndlessMethod
 
-LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parent))
+LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parent.parent))
 """An error's line is looked for outside these folders."""
 CHECK_SECONDS = 0.5
-INSIDE_A_METHOD = ContextVar("inside a method", default=False)
-"""Also in the tasks that a method starts. Only such code is interrupted."""
+RUNNING_METHOD: ContextVar[object] = ContextVar("running method", default=None)
+"""It is also set in the tasks that a method starts. Only such code is interrupted."""
 
 
 def describe_failure(error: BaseException) -> str:
@@ -39,14 +40,17 @@ class Watchdog:
 
     def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds
-        self._last_progress = time.monotonic()
+        self._last_progress = self._last_check = time.monotonic()
+        self._busy_seconds: dict[object, float] = defaultdict(float)
+        """Of each method, since the last progress. Many that call a scorer in turn are not one that is stuck."""
 
     @property
     def cause(self) -> str:
         return f"it neither asked the model nor returned for {self._seconds:g} s, which is eval.method_timeout"
 
     def note_progress(self) -> None:
-        self._last_progress = time.monotonic()
+        self._last_progress = self._last_check = time.monotonic()
+        self._busy_seconds.clear()
 
     def has_run_out(self) -> bool:
         return self._seconds is not None and time.monotonic() - self._last_progress > self._seconds
@@ -66,6 +70,13 @@ class Watchdog:
             signal.signal(signal.SIGALRM, earlier_handler)
 
     def _interrupt(self, _: int, frame: object) -> None:
-        if self.has_run_out() and INSIDE_A_METHOD.get():
+        assert self._seconds is not None
+        now = time.monotonic()
+        elapsed, self._last_check = now - self._last_check, now
+        method = RUNNING_METHOD.get()
+        if method is None:
+            return
+        self._busy_seconds[method] += elapsed
+        if self._busy_seconds[method] > self._seconds:
             self.note_progress()
             raise EndlessMethod(self.cause)

@@ -68,6 +68,19 @@ def closes_box(text: str) -> bool:
     return False
 
 
+def end_of_box(cue: str, tokens: Sequence[int], detokenize: Detokenize) -> int | None:
+    """How many of the tokens close the box that `cue` begins. `None` if it begins none, or they never do."""
+    _, box, begun = cue.rpartition("\\boxed")
+
+    def is_closed(written: Sequence[int]) -> bool:
+        text = (begun + detokenize(written)).lstrip()
+        return text.startswith("{") and closes_box(text[1:])
+
+    if not box or is_closed([]) or not is_closed(tokens):
+        return None
+    return shortest_prefix(tokens, is_closed)
+
+
 class MarkerWatch:
     """Looks for markers at the end of a growing stream. Few tokens can complete one, and only those cost a search."""
 

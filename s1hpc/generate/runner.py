@@ -12,7 +12,7 @@ from s1hpc.generate.cache import ProblemCache
 from s1hpc.generate.calls import CallQueue, EndlessMethod
 from s1hpc.generate.driver import EngineDriver
 from s1hpc.generate.event_loop import SteppedLoop
-from s1hpc.generate.failures import INSIDE_A_METHOD, Watchdog, describe_failure
+from s1hpc.generate.failures import RUNNING_METHOD, Watchdog, describe_failure
 from s1hpc.generate.streams import TokenStream
 from s1hpc.generate.token_format import TokenFormat
 from s1hpc.generate.traces import Answer, MethodRun, Problem
@@ -59,7 +59,7 @@ class ProblemInProgress:
     def __init__(self, runner: "MethodRunner[Any]", question: Question, tree: TraceTree) -> None:
         self.question = question
         self.tree = tree
-        self.running: dict[CallQueue, BoundMethod] = {}
+        self.running: dict[MethodRun, BoundMethod] = {}
         self._runner = runner
         self._read = lru_cache(maxsize=None)(self._read_uncached)
 
@@ -81,9 +81,9 @@ class ProblemInProgress:
             key_of=_VoteKeys(self._read, self._equivalent),
             on_decode=on_decode,
         )
-        self.running[calls] = method
+        self.running[run] = method
         problem = Problem(run, seed=f"{runner.driver.seed} {self.tree.cache.problem} {repetition}")
-        outside = INSIDE_A_METHOD.set(True)
+        outside = RUNNING_METHOD.set(run)
         try:
             answer = await method.function(problem)
         except (Exception, BaseExceptionGroup, EndlessMethod, SystemExit) as error:
@@ -93,9 +93,9 @@ class ProblemInProgress:
                 raise
             raise self.failure(method, "it awaited a task that it had cancelled") from error
         finally:
-            INSIDE_A_METHOD.reset(outside)
+            RUNNING_METHOD.reset(outside)
             calls.close()
-            del self.running[calls]
+            del self.running[run]
             runner.watchdog.note_progress()
         if not isinstance(answer, Answer):
             raise self.failure(method, f"it returned {answer!r:.60}; return an Answer, as from `await trace.answer()`")
@@ -179,6 +179,13 @@ class MethodRunner(Generic[T]):
             with self.watchdog.watching():
                 self._loop.wait_briefly()
         return self._run_methods()
+
+    def decode_ahead(self, requests: int) -> None:
+        """Give the engine up to so many more. Each serial method gets one, and another at the next step."""
+        for problem in self.problems.values():
+            for run in problem.running:
+                if requests > 0 and run.decode_ahead():
+                    requests -= 1
 
     def note_ready(self, calls: CallQueue) -> None:
         self._ready[calls] = None

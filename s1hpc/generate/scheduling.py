@@ -13,6 +13,8 @@ from s1hpc.store.task import Task
 T = TypeVar("T")
 
 ENOUGH_REQUESTS = 512
+FREE_REQUESTS = 32
+"""A GPU's step takes little longer for so many than for one. On a CPU no token is free, so none is decoded ahead."""
 MOST_PROBLEMS = 512
 MOST_TOKENS_IN_MEMORY = 100_000_000
 """At four bytes a token, and twelve with scores. The engine's own memory is the engine's business."""
@@ -47,6 +49,8 @@ def solve_all(
             if not finished:
                 memory.add(cache.tokens)
         else:
+            if task.device != "cpu" and 0 < len(driver.pending) < FREE_REQUESTS and not memory.is_full():
+                runner.decode_ahead(FREE_REQUESTS - len(driver.pending))
             finished = runner.step()
         yield from finished
     task.progress(*progress())

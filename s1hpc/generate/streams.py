@@ -17,6 +17,7 @@ from s1hpc.store.transcripts import Ending
 
 Hash = Any
 """The state of a SHA-256, for which hashlib has no public type."""
+SHORT_CHAIN = 32
 
 
 def token_array(tokens: Sequence[int] = ()) -> "array[int]":
@@ -100,6 +101,7 @@ class TokenStream:
     """Once the model has ended the stream, how many of the tokens come before that end."""
     is_paused: bool = False
     spans: list[Span] = field(default_factory=list)
+    _depth: int = 0
     _hashes: list[tuple[int, Hash]] = field(default_factory=list)
     _inherited_ids: "array[int] | None" = None
     _pause_watch: MarkerWatch | None = None
@@ -111,7 +113,8 @@ class TokenStream:
         self._hashes.append((self.inherited, self.parent.hash_at(self.inherited)))
         if self.inserted and not self.is_answer:
             self.spans.append(Span(stream=self, start=self.inherited, end=self.start))
-        if self.must_continue:
+        self._depth = self.parent._depth + 1
+        if self.must_continue and self._depth > SHORT_CHAIN:
             # A chain of Waits may be thousands of streams long. Its last one holds the ids, so none walks the chain.
             self._inherited_ids = self.parent.ids(0, self.inherited)
             self.parent._inherited_ids = None
@@ -130,6 +133,11 @@ class TokenStream:
     @property
     def has_ended(self) -> bool:
         return self.ended_at is not None
+
+    @property
+    def held_ids(self) -> int:
+        """How many take up memory here."""
+        return len(self.tokens) + len(self._inherited_ids or ())
 
     def holder(self, position: int) -> "TokenStream":
         """The stream, this one or an ancestor, that holds the last id before `position`."""

@@ -8,14 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from s1hpc.errors import UserError
 from s1hpc.generate.cache import TokenScores
 from s1hpc.generate.calls import CallQueue, Work, tokens_of
 from s1hpc.generate.driver import Need, load_scores
-from s1hpc.generate.markers import find_marker, most_tokens
+from s1hpc.generate.lookahead import Lookahead
+from s1hpc.generate.markers import end_of_box, find_marker, most_tokens
 from s1hpc.generate.plain import PlainGeneration, ReplyParts
 from s1hpc.generate.streams import TokenStream
 from s1hpc.generate.tree import Continuation, TraceTree
 from s1hpc.store.transcripts import Ending
+
+ALL_ALIKE = "it draws several traces, and at temperature 0 they are all alike; set a temperature, such as 0.6"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -33,19 +37,40 @@ class MethodRun:
     """The last that the method saw of each trace."""
     on_decode: Callable[[TokenStream, int], None] | None = None
     """Hears of each stream that a call is about to read, and how far."""
+    lookahead: Lookahead = field(default_factory=Lookahead)
+    _greedy_indices: dict[object, int] = field(default_factory=dict)
+    """The one number that each kind of trace goes by."""
 
     def announce(self, stream: TokenStream, limit: int) -> None:
         if self.on_decode:
             self.on_decode(stream, limit)
 
-    def sample_number(self, index: int) -> int:
-        """Each repetition starts from another sample, so that votes are averaged over rotations."""
+    def sample_number(self, index: int, kind: object) -> int:
+        """Each repetition starts from another sample, so that votes are averaged over rotations.
+
+        Traces of one `kind` differ only by chance.
+        """
         index = _whole_number(index, "a trace's number")
-        if self.greedy:  # All samples are alike.
+        if self.greedy:
+            if self._greedy_indices.setdefault(kind, index) != index:
+                raise UserError(ALL_ALIKE)
             return 0
         if index < self.repetitions:
             return (self.repetition + index) % self.repetitions
         return index
+
+    def empty_trace(self, index: int, prompt: str | None) -> Trace:
+        trunk = self.tree.trunk(self.sample_number(index, kind=("forced", prompt)), prompt)
+        return Trace(_run=self, _stream=trunk, _start=trunk.start, _end=trunk.start)
+
+    def decode_ahead(self) -> bool:
+        """Start on a trace that the method will probably want. Returns whether there is one."""
+        index = self.lookahead.next_guess()
+        if self.greedy or index is None:
+            return False
+        trace = self.empty_trace(index, self.lookahead.prompt)
+        self.calls.prefetch(trace._think_and_answer(self.lookahead.length))
+        return True
 
 
 class Problem:
@@ -65,13 +90,14 @@ class Problem:
 
     def start(self, i: int = 0, prompt: str | None = None) -> Trace:
         """The empty trace number `i`, optionally under another prompt template. Nothing is decoded."""
-        trunk = self._run.tree.trunk(self._run.sample_number(i), prompt)
-        return Trace(_run=self._run, _stream=trunk, _start=trunk.start, _end=trunk.start)
+        trace = self._run.empty_trace(i, prompt)
+        self._run.lookahead.note_start(i, prompt)
+        return trace
 
     async def reply(self, i: int = 0, prompt: str | None = None) -> Answer:
         """Ordinary generation number `i`, with nothing forced."""
         run = self._run
-        plain = run.tree.plain(run.sample_number(i), prompt)
+        plain = run.tree.plain(run.sample_number(i, kind=("plain", prompt)), prompt)
         parts = await run.calls.paid_call(plain.stream, _reply(plain), lambda p: len(p.thinking) + len(p.answer))
         start = plain.stream.start
         trace = Trace(
@@ -138,6 +164,7 @@ class Trace:
 
         stream = self._stream_to_think_in(limit, texts)
         self._run.announce(stream, limit - stream.start)
+        self._run.lookahead.note_thinking(limit - self._start)
         work = self._think(stream, limit - stream.start, texts)
         # An answer is cheapest while the engine still holds its thinking, and a whole trace nearly always gets one.
         if_held_up = Trace._prefetch_answer if tokens is None else None
@@ -174,6 +201,8 @@ class Trace:
         """The same text, to be continued with a seed of its own, and decoded only as far as asked."""
         i = _whole_number(i, "a branch's number")
         if self._run.greedy:
+            if i > 0:
+                raise UserError(ALL_ALIKE)
             return self
         return replace(self, _branches=(*self._branches, i))
 
@@ -194,8 +223,8 @@ class Trace:
         self._run.seen[self._name] = answer
         return answer
 
-    async def probe(self, cue: str, tokens: int = 20) -> Answer:
-        """An answer written straight after `cue`, inside the thinking."""
+    async def probe(self, cue: str, tokens: int = 20, past_box: bool = False) -> Answer:
+        """An answer written straight after `cue`, inside the thinking. It ends with the box that the cue begins."""
         token_format = self._run.tree.token_format
         inserted = token_format.encode(cue)
         room = token_format.context - self._end - len(inserted)
@@ -213,7 +242,7 @@ class Trace:
                 limit=limit,
             )
         )
-        answer = replace(await self._write(stream, limit), _cue=cue)
+        answer = replace(await self._write(stream, limit, box_of="" if past_box else cue), _cue=cue)
         self._run.seen[self._name] = answer
         return answer
 
@@ -278,6 +307,10 @@ class Trace:
             search_from = max(search_from, readable - most_tokens(until))
             yield Need(stream=stream, length=limit)
 
+    def _think_and_answer(self, length: int) -> Work[None]:
+        trace = yield from self._think(self._stream, min(length, self._context_limit - self._start), ())
+        trace._prefetch_answer()
+
     def _answer_stream(self) -> TokenStream:
         token_format = self._run.tree.token_format
         if self.ended_by == "model" and not token_format.format.unmarked:
@@ -301,13 +334,22 @@ class Trace:
         if self.ended:
             self._run.calls.prefetch(tokens_of(self._answer_stream(), self._run.tree.token_format.max_answer))
 
-    async def _write(self, stream: TokenStream, limit: int) -> Answer:
+    async def _write(self, stream: TokenStream, limit: int, box_of: str = "") -> Answer:
+        """If the cue `box_of` begins a box, the answer ends with it. What follows there is often cut in mid-number."""
         if stream.start >= stream.sample.context:  # Only a plain reply's thinking can leave so little room.
             raise ValueError("the context has no room for an answer after this trace; cut it first")
         limit = min(limit, stream.sample.context - stream.start)
+
+        def work() -> Work[Answer]:
+            yield from tokens_of(stream, limit)
+            length, ended_by = stream.length(limit), stream.ended_by(limit)
+            boxed = end_of_box(box_of, stream.tokens[:length], stream.stop.detokenize) if box_of else None
+            if boxed is not None:
+                length, ended_by = boxed, "model"
+            return Answer(trace=self, ended_by=ended_by, _stream=stream, _tokens=range(length))
+
         self._run.announce(stream, limit)
-        await self._run.calls.paid_call(stream, tokens_of(stream, limit), lambda _: stream.length(limit))
-        return Answer(trace=self, ended_by=stream.ended_by(limit), _stream=stream, _tokens=range(stream.length(limit)))
+        return await self._run.calls.paid_call(stream, work(), lambda answer: len(answer._tokens))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

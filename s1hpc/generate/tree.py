@@ -78,11 +78,13 @@ class TraceTree:
         """Its memory, in tokens."""
         streams = [*self._trunks.values(), *self._continuations.values()]
         streams += [plain.stream for plain in self._plain.values()]
-        return sum(TOKENS_PER_STREAM + len(stream.tokens) for stream in streams)
+        return sum(TOKENS_PER_STREAM + stream.held_ids for stream in streams)
 
     def _prompt(self, template: str | None, forced: bool) -> list[int]:
         token_format = self.token_format
         if (template, forced) not in self._prompts:
+            if template is not None and "{question}" not in template and self.question not in template:
+                raise UserError(f"the prompt {template!r:.60} does not ask the question; put {{question}} in it")
             prompt = token_format.prompt_ids(self.question, template, forced)
             room = token_format.room_to_think(len(prompt)) if forced else token_format.room_to_reply(len(prompt))
             if room < 1:

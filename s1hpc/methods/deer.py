@@ -26,7 +26,7 @@ async def deer(
         trace = await trace.think(until=before)
         if trace.ended:
             break
-        probe = await trace.probe(cue)
+        probe = await trace.probe(cue, past_box=must_end)
         logprobs = (await probe.logprobs())[1:]  # The first token only opens the box.
         if not logprobs or (must_end and probe.ended_by != "model"):
             continue

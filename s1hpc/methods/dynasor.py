@@ -25,8 +25,9 @@ async def dynasor(
             trace = await trace.think(min(every, trace.remaining))
             if trace.ended:
                 return await trace.answer()
+            going_on = await trace.probe(cue, past_box=True)
             probe = await trace.probe(cue)
-            hesitates = any(word in probe.text.lower() for word in HESITATIONS)
+            hesitates = any(word in going_on.text.lower() for word in HESITATIONS)
             keys.append(None if hesitates else probe.key)
             if probe.key is not None and keys[-agree:] == [probe.key] * agree:
                 return probe

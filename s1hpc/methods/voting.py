@@ -27,6 +27,8 @@ def tally(answers: Sequence[Answer], weights: Sequence[float] | None = None) -> 
 
 def majority(answers: Sequence[Answer], weights: Sequence[float] | None = None) -> Answer:
     """The winner of the vote, or the first answer if none has a key."""
+    if not answers:
+        raise ValueError("a majority needs at least one answer")
     ranking = tally(answers, weights)
     if not ranking:
         return answers[0]

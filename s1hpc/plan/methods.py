@@ -35,6 +35,7 @@ def method_keys(plan: Planner, settings: Sequence[MethodSetting]) -> dict[str, o
             "arguments": {name: _by_content(plan, value) for name, value in setting.parameters.items()},
         }
     built_ins = {setting.use.replace("-", "_") for setting in settings if setting.is_built_in}
+    built_ins.add("vote")  # Plain votes stand beside any method.
     # The grader says which answers are one vote.
     return {"settings": by_name, "shipped": _shipped_code(built_ins), "grader": plan.versions[Role.GRADE]}
 

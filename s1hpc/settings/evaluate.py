@@ -83,7 +83,8 @@ class Eval(Settings):
     methods: Annotated[list[MethodEntry], OneOrMany] = []
     """Test-time methods, built in or your own. Each [entry](#methods) is a curve of the report."""
     max_method_tokens: Annotated[PositiveInt | Literal["auto"], Operational] = "auto"
-    """A method that spends more on one sample of a problem stops the step. `auto` is 1,024 whole traces."""
+    """A method that spends more on one sample of a problem stops the step. `auto` is 1,024 whole traces for a
+    method of your own, and leaves a built-in one to its arguments."""
     method_timeout: Annotated[PositiveFloat, Operational] = METHOD_TIMEOUT_SECONDS
     """A method that keeps everything waiting for so many seconds stops the step."""
     plain: bool = False

@@ -36,8 +36,8 @@ class UserCode:
             raise _no_such_function(purpose, attribute, functions, example)
         return function
 
-    def require_defined(self, name: str, purpose: str, example: str) -> None:
-        """As much of what `function` checks as can be told without running the file."""
+    def source(self, name: str, purpose: str, example: str) -> str:
+        """Of the function's file, with as much of what `function` checks as can be told without running it."""
         file, attribute = _split(name, purpose)
         try:
             source = decode_source(self._code_file(file).read_bytes())
@@ -46,6 +46,7 @@ class UserCode:
             raise _unloadable(purpose, error) from error
         if attribute not in defined and "import *" not in source:
             raise _no_such_function(purpose, attribute, list(defined), example)
+        return source
 
     def neighbours(self, name: str) -> Neighbours:
         """Those of a function's file."""

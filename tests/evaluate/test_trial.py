@@ -10,10 +10,11 @@ from s1hpc.errors import UserError
 from s1hpc.evaluate import trial
 from s1hpc.evaluate.trial import ScoresUsed, try_methods
 from s1hpc.generate.runner import Question
+from s1hpc.methods import rebase
 from s1hpc.settings.evaluate import Eval
 from s1hpc.settings.methods import BUILT_IN_METHODS
 
-HEAD = "import asyncio, itertools, sys\nfrom s1hpc.methods import majority, solve\nasync def mine(problem):\n"
+HEAD = "import asyncio, itertools, sys, time\nfrom s1hpc.methods import majority, solve\nasync def mine(problem):\n"
 SOUND = {
     "probes until they agree": """
         trace, keys = problem.start(), []
@@ -55,6 +56,9 @@ SOUND = {
 FAULTY = {
     "return {}['k']": "KeyError: 'k' (mine.py, line 4)",
     "sys.exit(3)": "SystemExit: 3 (mine.py, line 4)",
+    "async def quit(): sys.exit(3)\nawait asyncio.gather(quit())": "SystemExit: 3 (mine.py, line 4)",
+    "return majority([])": "at least one answer (mine.py, line 4)",
+    "return await problem.reply(prompt='Be brief.')": "does not ask the question; put {question} in it",
     "return await problem.start().think()": "it returned Trace(length=",
     "return problem.start().answer()": "it returned <coroutine object",
     "while True: pass": "it neither asked the model nor returned for 0.2 s",
@@ -116,11 +120,34 @@ def test_built_ins_pass_and_tell_which_scores_they_use(limits):
         assert [use for use, scores in used.items() if scores.answers] == ["deer"]
 
 
-def test_the_scorer_of_a_built_in_is_looked_for_and_not_run(tmp_path):
-    (tmp_path / "reward.py").write_text("raise RuntimeError('no GPU')\ndef score(question, text): ...")
-    assert tried({"use": "rebase", "scorer": f"{tmp_path}/reward.py:score"}) == ScoresUsed()
+@pytest.mark.parametrize("use", ["rebase", f"{rebase.__file__}:rebase"])
+def test_a_scorer_is_looked_at_and_not_run(tmp_path, use):
+    (tmp_path / "reward.py").write_text(
+        "raise RuntimeError('no GPU')\ndef score(question: Missing, text, model=load()): ...\ndef short(text): ..."
+    )
+    assert tried({"use": use, "scorer": f"{tmp_path}/reward.py:score"}) == ScoresUsed()
     with pytest.raises(UserError, match=r"scorer of method rebase \[.*reward\.py\]: .* did you mean score\?"):
-        tried({"use": "rebase", "scorer": f"{tmp_path}/reward.py:scores"})
+        tried({"use": use, "scorer": f"{tmp_path}/reward.py:scores"})
+    with pytest.raises(UserError, match=r"short\(\) takes 1 positional argument but 2 were given"):
+        tried({"use": use, "scorer": f"{tmp_path}/reward.py:short"})
+
+
+@pytest.mark.parametrize("second", ["problem.start(1)", "problem.start().branch(1)"])
+def test_several_greedy_traces_are_refused_unless_their_prompts_differ(tmp_path, second):
+    body = "return majority([await solve(problem.start(0)), await solve({})])"
+    with pytest.raises(UserError, match="at temperature 0 they are all alike"):
+        tried(write_method(tmp_path, body.format(second)), temperature=0)
+    assert tried(write_method(tmp_path, body.format("problem.start(1, 'So: {question}')")), temperature=0)
+
+
+def test_repetitions_that_each_take_their_time_are_not_one_that_is_stuck(tmp_path, monkeypatch):
+    monkeypatch.setattr("s1hpc.generate.failures.CHECK_SECONDS", 0.02)
+    body = """
+        async def score():
+            time.sleep(0.1)
+        await asyncio.gather(score())
+        return await problem.reply()"""
+    assert tried(write_method(tmp_path, body), samples=12, method_timeout=0.8) == ScoresUsed()
 
 
 def test_each_file_has_its_own_modules_whenever_it_imports_them(tmp_path):

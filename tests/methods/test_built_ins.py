@@ -49,7 +49,7 @@ class Numbered:
         self.problem = problem
 
     def start(self, i=0):
-        return self.problem.start(i, prompt=f"#{i}#")
+        return self.problem.start(i, prompt=f"#{i}# {{question}}")
 
 
 @pytest.fixture(scope="module")

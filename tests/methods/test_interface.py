@@ -19,7 +19,7 @@ from s1hpc.generate.driver import EngineDriver
 from s1hpc.generate.markers import find_marker
 from s1hpc.generate.runner import BoundMethod, MethodRunner, Question
 from s1hpc.generate.token_format import TokenFormat
-from s1hpc.methods import majority, solve
+from s1hpc.methods import Problem, majority, solve
 from s1hpc.methods.vote import vote
 from s1hpc.models.chat import Chat
 from scripted import GREEDY, Rambler, Reciter, ScriptedEngine, ids_of, run_methods, scripted_confidence
@@ -121,7 +121,7 @@ def test_a_probe_is_read_with_its_cue_and_leaves_the_trace_alone(chat):
         return probe
 
     answer = run(reciting(chat, " a b c d", answer="12} and more"), chat, method).answer
-    assert (answer.text, answer.key, answer.trace.text, answer.ended_by) == ("12}", "12", " a b", "cap")
+    assert (answer.text, answer.key, answer.trace.text, answer.ended_by) == ("12}", "12", " a b", "model")
 
 
 def test_equivalent_answers_have_one_key_and_a_tie_goes_to_the_first(chat):
@@ -250,6 +250,7 @@ METHODS = {
     "probing": probing,
     "searching": searching,
 }
+GREEDY_METHODS = {"solving": lambda problem: solve(problem.start()), "reply": Problem.reply, "probing": probing}
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
@@ -259,6 +260,7 @@ def test_neither_other_methods_nor_shards_nor_arrival_nor_a_kill_changes_an_outc
     chats, rambler, format, sampling, seed
 ):
     token_format = TokenFormat.of(chats[format], max_answer=5, context=150, max_thinking=40)
+    methods = METHODS if sampling.temperature else GREEDY_METHODS
     questions = [f"What is {seed}?", f"Why {seed}?"]
 
     def outcomes(engine, methods, questions, **options):
@@ -268,9 +270,9 @@ def test_neither_other_methods_nor_shards_nor_arrival_nor_a_kill_changes_an_outc
             for key, each in found.items()
         }
 
-    together = outcomes(ScriptedEngine(rambler, context=150), METHODS, questions)
+    together = outcomes(ScriptedEngine(rambler, context=150), methods, questions)
     alone = {}
-    for order, (name, method) in enumerate(METHODS.items(), 1):
+    for order, (name, method) in enumerate(methods.items(), 1):
         for question in questions:
             alone |= outcomes(ScriptedEngine(rambler, order), {name: method}, [question])
     assert together == alone
@@ -283,8 +285,8 @@ def test_neither_other_methods_nor_shards_nor_arrival_nor_a_kill_changes_an_outc
 
     with tempfile.TemporaryDirectory() as folder:
         with contextlib.suppress(Interrupted):
-            outcomes(ScriptedEngine(rambler, 7), METHODS, questions, store=Path(folder), stop=stop, progress=progress)
-        assert outcomes(ScriptedEngine(rambler, 8), METHODS, questions, store=Path(folder)) == together
+            outcomes(ScriptedEngine(rambler, 7), methods, questions, store=Path(folder), stop=stop, progress=progress)
+        assert outcomes(ScriptedEngine(rambler, 8), methods, questions, store=Path(folder)) == together
 
 
 def test_a_serial_method_fills_the_engine_with_other_problems(chat, monkeypatch):
@@ -299,6 +301,60 @@ def test_a_serial_method_fills_the_engine_with_other_problems(chat, monkeypatch)
         engine, token_format, questions, {"m": serial}, SAMPLED, progress=lambda *_: loads.append(len(engine.open))
     )
     assert max(loads) == 8 and sorted(loads)[len(loads) // 2] >= 7
+
+
+@pytest.mark.parametrize(("device", "least", "most"), [("cpu", 2, 2), ("cuda", 16, 34)])
+def test_on_a_gpu_the_next_traces_of_a_serial_method_are_decoded_ahead(chat, device, least, most):
+    async def serial(problem):
+        return majority([await solve(problem.start(i)) for i in range(40)])
+
+    def outcomes_on(device, progress=lambda *_: None):
+        token_format = TokenFormat.of(chat, max_answer=2, max_thinking=64)
+        done = run_methods(engine, token_format, ["a", "b"], {"m": serial}, SAMPLED, device=device, progress=progress)
+        return {key: (ids_of(each.answer), each.run.calls.spent_tokens) for key, each in done.items()}
+
+    engine, loads = endless(chat), []
+    measured = outcomes_on(device, lambda *_: loads.append(len(engine.open)))
+    assert least <= sorted(loads)[len(loads) * 3 // 4] <= max(loads) <= most
+    assert not engine.open
+    assert measured == outcomes_on("cpu")
+
+
+def test_nothing_is_decoded_ahead_of_traces_that_run_side_by_side(chat):
+    engines = {device: endless(chat) for device in ("cpu", "cuda")}
+    for device, engine in engines.items():
+        run(engine, chat, lambda problem: vote(problem, k=3), SAMPLED, max_thinking=32, device=device)
+    assert engines["cuda"].decoded == engines["cpu"].decoded
+
+
+@pytest.mark.parametrize(("cue", "box"), [(" \\boxed{", "1250}"), (" \\boxed", "{\\frac{1}{2}}")])
+def test_a_probe_ends_with_its_box_and_not_in_the_middle_of_a_later_number(chat, cue, box):
+    afterword = " Final Answer: The final answer is 1250."
+    box_tokens = len(chat.encode(box))
+
+    async def method(problem):
+        trace = await problem.start().think(2)
+        cut_in_the_number = box_tokens + len(chat.encode(afterword)) - 2
+        probe = await trace.probe(cue, cut_in_the_number)
+        assert (probe.text, probe.ended_by) == (box, "model")
+        assert probe.key in ("1250", "\\frac{1}{2}")
+        assert problem._run.calls.spent_tokens == 2 + box_tokens
+        assert (await trace.probe(cue, cut_in_the_number, past_box=True)).text.endswith("is 125")
+        return probe
+
+    run(reciting(chat, " a b c d", answer=box + afterword), chat, method)
+
+
+def test_forks_of_a_trace_hold_no_copy_of_it(chat):
+    async def method(problem):
+        trace = problem.start()
+        for _ in range(10):
+            trace = await trace.think(30)
+            fork = await (trace + " So far:").think(1)
+            assert fork._stream.held_ids == 1
+        return await trace.answer()
+
+    run(endless(chat), chat, method)
 
 
 def test_a_method_may_await_a_scorer_of_its_own_inside_a_notebooks_loop(chat):

@@ -122,12 +122,21 @@ class PlainLoops:
                 break
         return tokens
 
+    def up_to_closing_brace(self, steps):
+        for length in range(1, len(steps) + 1):
+            text = self.tokenizer.decode([step.token for step in steps[:length]]).lstrip()
+            if text.startswith("{") and text.count("}") >= text.count("{"):
+                return steps[:length]
+        return steps
+
     def deer(self, threshold, probes, geometric, must_end):
         """The thinking, the answer, the tokens written, and each probe's confidence."""
         prompt, thinking, probed, confidences = self.prompt(), [], 0, []
         for step in self.write(prompt, MAX_THINKING):
             if thinking and "." in self.tokenizer.decode([step.token]) and len(confidences) < probes:
                 trial = list(self.write(prompt + thinking + self.encode(DEER_CUE), 20))
+                if not must_end:
+                    trial = self.up_to_closing_brace(trial)
                 probed += len(trial)
                 chances = np.array([each.probability for each in trial[1:]])
                 if len(chances) == 0 or (must_end and len(trial) == 20):

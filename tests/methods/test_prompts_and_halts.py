@@ -71,7 +71,7 @@ def test_no_setting_shows_the_model_a_literal_budget(chat, smollm, tmp_path):
 
     assert budgets_shown(partial(prompted, budget=300)) == {"300"}
     assert budgets_shown(partial(prompted, control="long", budget=300)) == {"300"}
-    for method in (plain, vote, partial(budget_forcing, cap=1, waits=1)):
+    for method in (plain, partial(vote, k=1), partial(budget_forcing, cap=1, waits=1)):
         assert budgets_shown(method) == {"8192"}, "the model's positions"
 
 
