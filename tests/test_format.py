@@ -256,12 +256,15 @@ def test_the_generations_of_a_moved_model_are_linked(old_runs):
     assert len(cache_links()) == 2
 
 
-def test_weights_that_were_replaced_before_the_upgrade_get_none_of_the_old_generations(old_runs):
+@pytest.mark.parametrize("days_old", [0, 30])
+def test_weights_that_were_replaced_before_the_upgrade_get_none_of_the_old_generations(old_runs, days_old):
     # The fixture's files are all of one date, and its record of the training is not.
     (attempt,) = Path("finished/attempts").glob("train-*/*.json")
     ended = next(Path("finished/train/.done").iterdir()).stat().st_mtime
-    attempt.write_text(json.dumps(read_json(attempt) | {"updated": ended}))
-    shutil.copy("model/model.safetensors", "finished/train/model")
+    attempt.write_text(json.dumps(read_json(attempt) | {"started": ended - 60, "updated": ended}))
+    weights = shutil.copy("model/model.safetensors", "finished/train/model")
+    if days_old:  # As `mv` and `cp -p` leave it.
+        os.utime(weights, (ended, ended - days_old * 24 * 3600))
     for _ in range(2):
         assert plan_and_commit() == {"prompts-trained", "eval-trained", *REGRADING}
     assert len(cache_links()) == 1

@@ -7,7 +7,7 @@ finds it among the workspace's newer batches of the same length.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import anthropic
@@ -63,6 +63,10 @@ class Batches:
     def collect(self) -> None:
         """Wait for every open order, whichever process placed it, and store its replies."""
         for order in self._orders.open_orders():
+            is_superseded = self._is_superseded(order)
+            if is_superseded and order.batch:
+                with suppress(anthropic.NotFoundError):  # Waiting for it names the cause.
+                    cancel_batch(self._api_despite_stop, order.batch)
             batch = self._wait_for(order)
             if batch is None:  # It was never created.
                 self._orders.close(order)
@@ -70,8 +74,14 @@ class Batches:
             self._store(order, batch)
             self._orders.close(order)
             self._end_if_cancelled()
-            if batch.request_counts.canceled and not self._orders.was_cancelled(order):
+            if batch.request_counts.canceled and not (is_superseded or self._orders.was_cancelled(order)):
                 raise WorkError(f"someone cancelled batch {batch.id}; the same command sends its open requests again")
+
+    def _is_superseded(self, order: Order) -> bool:
+        """Whether this run placed it with a model or an effort whose replies it no longer wants."""
+        wanted = self._cache.settings.model_dump(include={"model", "effort"})
+        is_changed = any(order.settings.get(name, value) != value for name, value in wanted.items())
+        return order.run == self._cache.run_id and is_changed
 
     def _is_cancelled(self) -> bool:
         """Whether `s1hpc cancel` has come since this step began. Its signal may take a minute longer."""
@@ -104,7 +114,7 @@ class Batches:
             length=len(requests),
             since=newest[0].created_at.timestamp() if newest else 0.0,
             run=self._cache.run_id,
-            settings=self._cache.settings.model_dump(include={"model", "prices", "max_tokens"}),
+            settings=self._cache.settings.model_dump(include={"model", "effort", "prices", "max_tokens"}),
         )
         items: list[Any] = [{"custom_id": f"{order.name}-{each.key}", "params": each.params} for each in requests]
         self._end_if_cancelled()

@@ -101,7 +101,7 @@ def _resources(step: Step) -> str:
         return f"{counted(allocation.nodes, 'node')} x {counted(allocation.gpus_per_node, 'GPU')}"
     per_task = counted(allocation.gpus, "GPU") if allocation.gpus else counted(allocation.cpus_per_task, "CPU")
     if step.shards > 1:
-        return f"{step.shards} tasks x {per_task}"
+        return f"{step.shards} shards x {per_task}"
     return per_task
 
 
@@ -127,10 +127,9 @@ def _total_estimate(pending: PendingWork) -> dict[str, float]:
     """The GPU-hours and dollars of the shards that are still to do."""
     total: dict[str, float] = {}
     for step in pending.steps:
-        shards_to_do = len(pending.todo[step.name])
         for name in ("gpu_hours", "dollars"):
             if name in step.estimate:
-                total[name] = total.get(name, 0) + step.estimate[name] * shards_to_do / step.shards
+                total[name] = total.get(name, 0) + step.estimate[name] * pending.share_to_do(step)
     return total
 
 

@@ -250,7 +250,7 @@ class Repository:
 
         try:
             yield
-        except (OSError, errors.HTTPError, errors.HFValidationError) as error:  # type: ignore[attr-defined]
+        except (OSError, errors.HTTPError, errors.HFValidationError) as error:
             raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> UserError:

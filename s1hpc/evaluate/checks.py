@@ -28,6 +28,10 @@ def read_benchmarks(job: Job, task: Task) -> None:
         rows = read_problems(source, task.run)[: job.eval.limit]
         print(f"{source.name}: {len(rows)} problems")
         problems += rows
+    if job.eval.judge == "claude":
+        from s1hpc.claude.connection import check_key  # The SDK is slow to import.
+
+        check_key(job.claude, task, most_requests=len(problems))
     write_lines(task.folder / "problems.jsonl", problems)
 
 

@@ -59,10 +59,16 @@ def check_partitions(draft: Draft, refusal: Callable[[dict[str, str]], str | Non
         if draft.values.get(f"{side}.request") == "gres":
             options["gres"] = "gpu:1"
         complaint = refusal(options | {"partition": partition})
-        if complaint and refusal(options) is None:
+        if complaint is None:
+            continue
+        if refusal(options) is None:
             candidates = {NULL: "Slurm accepts a job that names none", partition: f"refused: {complaint}"}
-            reason = f"Slurm refuses a small job in {partition}."
-            draft.settle(Question(key=f"{side}.partition", reason=reason, candidates=candidates))
+        elif any(key.endswith(("account", "qos")) for key in draft.undecided):  # That explains it.
+            continue
+        else:
+            candidates = {partition: f"once the account, QOS or sbatch options have mended this: {complaint}"}
+        reason = f"Slurm refuses a small job in {partition}."
+        draft.settle(Question(key=f"{side}.partition", reason=reason, candidates=candidates))
 
 
 def _choose_partition(
@@ -75,6 +81,8 @@ def _choose_partition(
     if not obvious:
         return _ask_partition(draft, side, best, "Slurm does not say which of these is meant for you.")
     (chosen,) = obvious
+    if sounds_special(chosen.name):
+        return _ask_partition(draft, side, best, "By its name, this is not meant for everyday work.")
     remarks = [f"{chosen.name}: {_describe(chosen)}."]
     others = [partition.name for partition in partitions if partition is not chosen]
     if others:
@@ -135,7 +143,7 @@ def _choose_gpus(draft: Draft, partitions: list[Partition]) -> None:
     kinds = gpu_kinds(partitions)
     if any(len({kind.gpu_type for kind in gpu_kinds([partition])}) > 1 for partition in partitions):
         kinds = _choose_type(draft, kinds)
-    elif len(partitions) == 1 and kinds[0].gpu_type is None:
+    if len(partitions) == 1 and len({kind.gpu_type for kind in kinds}) == 1:
         kinds = _choose_constraint(draft, kinds)
     _choose_memory(draft, kinds)
 
@@ -160,7 +168,7 @@ def _choose_type(draft: Draft, kinds: list[NodeKind]) -> list[NodeKind]:
 
 
 def _choose_constraint(draft: Draft, kinds: list[NodeKind]) -> list[NodeKind]:
-    """Untyped GPUs can be told apart only by their nodes' features."""
+    """GPUs of one type, or of none, can be told apart only by their nodes' features."""
     features = distinct(feature for kind in kinds for feature in kind.gpu_features)
     candidates = {}
     for feature in features:
@@ -170,7 +178,7 @@ def _choose_constraint(draft: Draft, kinds: list[NodeKind]) -> list[NodeKind]:
     if not candidates:
         return kinds
     candidates[NULL] = "any of them"
-    reason = "The GPUs have no type, and their nodes' features differ."
+    reason = "No type tells the GPUs apart, but their nodes' features differ."
     answer = draft.settle(Question(key="gpu.sbatch.constraint", reason=reason, candidates=candidates))
     chosen = [kind for kind in kinds if answer in kind.features]
     return chosen if chosen else kinds

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
-from s1hpc.cards import find_card, stated_memory_gb
+from s1hpc.cards import SIZES_GB, find_card, possible_memory_gb, stated_memory_gb
 from s1hpc.settings.base import Minutes
 from s1hpc.settings.cluster import QosLimits, lowest
-from s1hpc.slurm_client import SlurmError, run_client
+from s1hpc.slurm_client import SlurmError, run_client, run_on
 
 GPU_GRES = re.compile(r"(?:^|,)gpu:(?:(?P<type>[^:,(]+):)?(?P<count>\d+)\b")
 """As in `gpu:8` and `gpu:h100:8(S:0-1)`."""
@@ -51,8 +51,13 @@ class NodeKind:
 
     @property
     def gpu_memory_gb(self) -> int | None:
-        """Only if the type or a feature states it."""
-        return next(filter(None, map(stated_memory_gb, self.gpu_names)), None)
+        """Only if the type or a feature states it. More than the card can have is the host's, as in `h100_512g`."""
+        card = find_card(self.card or "")
+        most = max(map(max, SIZES_GB.values()))
+        if card and card.name in SIZES_GB:
+            most = max(SIZES_GB[card.name])
+        stated = filter(None, map(stated_memory_gb, self.gpu_names))
+        return next((size for size in stated if size <= most), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,15 +149,21 @@ def gpu_kinds(partitions: list[Partition]) -> list[NodeKind]:
 
 
 def differ(kinds: list[NodeKind]) -> bool:
-    """Whether their cards may differ. Where nothing names the cards, nodes of another build may have others."""
+    """Whether their cards may differ. Where no name tells a card and its memory, another build may have another."""
     if all(kind.gpu_names for kind in kinds):
-        return len({tuple(kind.gpu_names) for kind in kinds}) > 1
+        if len({tuple(kind.gpu_names) for kind in kinds}) > 1:
+            return True
+        if all(kind.gpu_memory_gb or len(possible_memory_gb(kind.card or "")) == 1 for kind in kinds):
+            return False
     return len({(kind.gpus, kind.cpus) for kind in kinds}) > 1
 
 
-def read_partitions() -> list[Partition]:
-    """Without their rules."""
-    return parse_sinfo(run_client("sinfo", "-h", "--exact", "-o", SINFO_FORMAT))
+def read_partitions(cluster: str | None = None) -> list[Partition]:
+    """Without their rules. By default, of the cluster that Slurm's commands ask."""
+    options = ["-h", "--exact", "-o", SINFO_FORMAT]
+    if cluster:
+        return parse_sinfo(run_on(cluster, "sinfo", *options))
+    return parse_sinfo(run_client("sinfo", *options))
 
 
 def read_site() -> Site:

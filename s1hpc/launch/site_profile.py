@@ -1,6 +1,7 @@
 """Writes a commented cluster profile from what Slurm says of the site."""
 
 import json
+import os
 import textwrap
 
 from s1hpc.errors import UserError
@@ -10,6 +11,7 @@ from s1hpc.launch.site_draft import Ask, Draft
 from s1hpc.launch.site_facts import read_site, sbatch_refusal
 from s1hpc.settings.base import Settings
 from s1hpc.settings.cluster import Cluster
+from s1hpc.slurm_client import CLUSTER_VARIABLES
 
 COMMENT_WIDTH = 110
 INDENT = "  "
@@ -20,6 +22,10 @@ def profile_text(ask: Ask | None) -> str:
         raise UserError("Slurm is not installed here; run `s1hpc init` on the cluster's login node")
     draft = choose(read_site(), ask)
     check_partitions(draft, sbatch_refusal)
+    for variable in CLUSTER_VARIABLES:
+        if os.environ.get(variable):
+            draft.put("sbatch.clusters", os.environ[variable], f"The cluster that {variable} named.")
+            break
     return draft_text(draft)
 
 

@@ -41,16 +41,17 @@ def add_steps(plan: Planner) -> str:
         check_built_ins(settings)
     sources = settings.sources()
     ungraded = [source.model_copy(update={"tolerance": None, "grader": None}) for source in sources]
+    judged = settings.judge == "claude"
     benchmarks = plan.add(
         Role.BENCHMARKS,
         key_fields=settings.key_fields("limit"),
         inputs=Inputs(data=ungraded),
         outputs=["problems.jsonl"],
+        online=judged,  # It tries Claude before any GPU is held.
     )
     models = eval_models(plan.job, settings)
     decoded = [_add_model(plan, settings, label, model, benchmarks) for label, model in models.items()]
 
-    judged = settings.judge == "claude"
     usual_minutes = UNKNOWN_MINUTES if judged else RULES_MINUTES
     return plan.add(
         Role.GRADE,

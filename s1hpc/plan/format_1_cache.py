@@ -1,5 +1,6 @@
 """Gives the folders of a format 1 generation cache their new names, as links."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -83,14 +84,23 @@ def _identities(run: Run, record: Record, model: str, export: str | None, found:
 
 
 def replaced_exports(training: Result) -> list[Path]:
-    """The exports whose weights are newer than the training's end, unless copying has given all files new dates."""
-    ended = max(marker.stat().st_mtime for marker in (training.folder / MARKERS).iterdir())
+    """The exports whose weights the training did not write, by their dates, unless copying has changed all dates."""
+    marker = max((file.stat() for file in (training.folder / MARKERS).iterdir()), key=lambda stat: stat.st_mtime)
     attempts = Run(training.folder.parent.parent).attempts(training.step)
-    if not any(abs(attempt.updated - ended) < CLOCK_SECONDS for attempt in attempts):
+    if not any(abs(attempt.updated - marker.st_mtime) < CLOCK_SECONDS for attempt in attempts):
         return []
+    started = min(attempt.started for attempt in attempts)
+    # `mv`, `cp -p` and `rsync -a` keep the date of a file's content, but not that of its inode.
+    run_is_in_place = marker.st_ctime - marker.st_mtime < CLOCK_SECONDS
+
+    def is_foreign(weights: os.stat_result) -> bool:
+        if run_is_in_place and weights.st_ctime > marker.st_ctime + 1:
+            return True
+        return not started - CLOCK_SECONDS <= weights.st_mtime <= marker.st_mtime + 1
+
     replaced = []
     for export in filter(weight_files, training.folder.glob("*/")):
-        if any(file.stat().st_mtime > ended + 1 for file in weight_files(export) if file.exists()):
+        if any(is_foreign(file.stat()) for file in weight_files(export) if file.exists()):
             replaced.append(export.resolve())
     return replaced
 

@@ -8,6 +8,7 @@ from typing import Self
 from s1hpc.cards import find_card
 from s1hpc.launch import checks
 from s1hpc.launch.filling import fill_in
+from s1hpc.launch.scripts import named_cluster
 from s1hpc.launch.site_facts import differ, gpu_kinds, read_partitions
 from s1hpc.plan.plan import Plan
 from s1hpc.rehearse.plan import rehearsed_steps
@@ -92,8 +93,8 @@ def _obstacle(plan: Plan) -> str | None:
     in_other_partition = any(step.allocation.partition for step in rehearsed_steps(plan))
     if in_other_partition or _wanted_nodes(written) != _wanted_nodes(plan.cluster):
         return "this rehearsal asks for other nodes than it does"
-    if _may_get_other_cards(written):
-        return "the nodes differ, and it has no gpu.type or constraint to choose among them"
+    if _may_get_other_cards(written, named_cluster(rehearsed_steps(plan)[0], written)):
+        return "the nodes differ, as far as Slurm tells, and no gpu.type or constraint chooses among them"
     return None
 
 
@@ -111,10 +112,20 @@ def _wanted_nodes(cluster: Cluster) -> dict[str, str]:
     return {name: str(options[name]) for name in names if options.get(name)}
 
 
-def _may_get_other_cards(cluster: Cluster) -> bool:
+def _may_get_other_cards(cluster: Cluster, slurm_cluster: str | None) -> bool:
+    """Also where Slurm shows no node that fits."""
     wanted = _wanted_nodes(cluster)
-    names = wanted.pop("partition", None)
-    if wanted:
+    if "nodelist" in wanted:
         return False
-    partitions = [each for each in read_partitions() if names is None or each.name in names.split(",")]
-    return differ(gpu_kinds(partitions))
+    partitions = read_partitions(slurm_cluster)
+    if "partition" in wanted:
+        partitions = [each for each in partitions if each.name in wanted["partition"].split(",")]
+    kinds = gpu_kinds(partitions)
+    if cluster.gpu.request == "none":  # Slurm knows of no GPUs there.
+        kinds = [kind for partition in partitions for kind in partition.kinds]
+    if "type" in wanted:
+        kinds = [kind for kind in kinds if kind.gpu_type == wanted["type"]]
+    if "constraint" in wanted and "|" not in wanted["constraint"]:
+        features = set(wanted["constraint"].split("&"))
+        kinds = [kind for kind in kinds if features <= set(kind.features)]
+    return not kinds or differ(kinds)

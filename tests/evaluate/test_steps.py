@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import transformers
 
-from claude_server import ClaudeServer
+from claude_server import ClaudeServer, Failure
 from s1hpc.engines.base import Sampling
 from s1hpc.engines.registry import ENGINES
 from s1hpc.errors import Interrupted, UserError, WorkError
@@ -364,6 +364,14 @@ def test_claude_sees_only_undecided_answers(evaluate, tmp_path):
     }
     assert [request.case["response"] for request in server.billed] == ["Final Answer: 0. I tried 98 and 99"] * 2
     assert read_json(result.folder / "cost.json")["dollars"] > 0
+
+
+def test_a_judge_that_cannot_work_is_found_before_anything_is_decoded(evaluate, engines):
+    with ClaudeServer(lambda request: {"verdict": "wrong"}) as server:
+        server.before = lambda route: Failure(403)
+        with pytest.raises(UserError, match="refused the key"):
+            evaluate(until="grade", judge="claude")
+    assert not engines
 
 
 def test_plain_replies(tmp_path, model, engines):

@@ -619,6 +619,13 @@ def test_cancel_ends_the_batch_and_what_it_had_answered_is_not_bought_again(serv
     assert bought(server) == TEXTS
 
 
+@pytest.mark.parametrize("change", [{"effort": "high"}, {"model": "claude-sonnet-4-6", "prices": [3, 15]}])
+def test_a_batch_for_a_model_or_effort_that_was_given_up_is_cancelled(server, waiting, change):
+    server.done_before_cancel = 4
+    assert run(waiting, **BATCHED, **change) == echoes()
+    assert len(server.billed) == 1 + 4 + len(TEXTS)
+
+
 def test_cancel_leaves_a_neighbours_batch_and_needs_no_key_for_an_expired_one(server, waiting, monkeypatch):
     server.calls.clear()
     monkeypatch.delenv("ANTHROPIC_API_KEY")

@@ -117,6 +117,29 @@ def test_a_partition_that_the_site_will_not_have_named_is_not_written():
     assert "partition" not in parse_yaml(text, "it")["gpu"]
 
 
+def test_a_refusal_that_init_has_met_is_not_hidden():
+    draft, _ = drafted(SITES["Della"][:2])
+    check_partitions(draft, lambda options: "Invalid account for GPU jobs" if "gres" in options else None)
+    assert "Invalid account for GPU jobs" in draft_text(draft)
+    assert "gpu.partition" in draft.undecided
+
+
+def test_a_debug_partition_is_asked_about_even_if_it_is_the_only_one():
+    _, asked = drafted(["cpu*|up|4:00:00|64|257000|(null)", "debug|up|30:00|64|257000|gpu:h200:4"])
+    assert asked["gpu.partition"] == ["debug"]
+
+
+@pytest.mark.parametrize("gpus", ["gpu:4|h100_512g", "gpu:4|gpu-200gb-ib", "gpu:a100:4|gpu-100gb-ib"])
+def test_a_size_that_no_such_card_has_is_not_its_memory(gpus):
+    draft, _ = drafted([f"gpu|up|4:00:00|64|257000|{gpus}"])
+    assert "gpu.memory_gb" in draft.undecided
+
+
+def test_features_tell_cards_of_one_type_apart():
+    _, asked = drafted([f"gpu|up|4:00:00|64|257000|gpu:a100:4|ib,gpu{size}" for size in (40, 80)])
+    assert asked["gpu.sbatch.constraint"] == ["gpu40", "gpu80"]
+
+
 def test_submit_names_what_is_open_until_it_is_set_even_to_its_default():
     write_profile(draft_text(drafted(SITES["Kempner"])[0]))
     with pytest.raises(UserError, match=r"^set gpu.partition, gpu.memory_gb in .*cluster.yaml; its comments give"):

@@ -64,7 +64,8 @@ def planned(profile, **options):
     return make_plan(PlanRequest.of(["train"], {"job": "s1-7b", "cluster": "site.yaml"} | options), None)
 
 
-def test_what_the_user_wrote_stays_even_in_a_profile_that_is_extended(here):
+def test_what_the_user_wrote_stays_even_in_a_profile_that_is_extended(here, monkeypatch):
+    monkeypatch.setattr("s1hpc.launch.site_facts.run_client", lambda *_: "gpu|up|1:00:00|64|256000|gpu:big:4|(null)")
     Path("base.yaml").write_text("gpu: {memory_gb: 80}")
     plan = planned("extends: base\ngpu: {type: big}")
     assert card.keep_in_profile(plan, SEEN).startswith("wrote gpu.card: NVIDIA A100-SXM4-40GB to ")
@@ -85,6 +86,23 @@ def test_one_card_does_not_speak_for_a_partition_whose_nodes_differ(here, monkey
     sinfo = "gpu|up|1:00:00|20|256000|gpu:4|(null)\ngpu|up|1:00:00|64|1024000|gpu:8|(null)"
     monkeypatch.setattr("s1hpc.launch.site_facts.run_client", lambda *_: sinfo)
     assert "the nodes differ" in card.keep_in_profile(planned("gpu: {partition: gpu}"), SEEN)
+
+
+@pytest.mark.parametrize(
+    ("choice", "is_written"),
+    [
+        ("type: a100", False),
+        ("sbatch: {constraint: ib}", False),
+        ("sbatch: {constraint: gpu40|gpu80}", False),
+        ("type: h100", False),
+        ("sbatch: {constraint: gpu40&ib}", True),
+    ],
+)
+def test_a_type_or_constraint_must_leave_nodes_that_are_alike(here, monkeypatch, choice, is_written):
+    sinfo = "gpu|up|1:00:00|64|256000|gpu:a100:4|ib,gpu40\ngpu|up|1:00:00|64|256000|gpu:a100:4|ib,gpu80"
+    monkeypatch.setattr("s1hpc.launch.site_facts.run_client", lambda *_: sinfo)
+    done = card.keep_in_profile(planned(f"gpu: {{partition: gpu, {choice}}}"), SEEN)
+    assert done.startswith("wrote") == is_written
 
 
 PRETEND_A_GPU = """
