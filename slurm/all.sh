@@ -12,7 +12,8 @@ for stage in ${STAGES:-curate train eval report}; do
         train | eval) read -ra site <<<"${GPU_OPTIONS-}" ;;
         *) read -ra site <<<"${CPU_OPTIONS-}" ;;
     esac
-    job=$(sbatch --parsable "${site[@]}" "${after[@]}" "$(dirname "$0")/$stage.sbatch" "$@")
+    # A site's SBATCH_EXPORT=NONE would hide s1hpc and its keys, and no #SBATCH line can overrule it.
+    job=$(sbatch --parsable --export=ALL "${site[@]}" "${after[@]}" "$(dirname "$0")/$stage.sbatch" "$@")
     echo "$stage: job ${job%;*}"
     after=(--dependency="afterok:${job%;*}" --kill-on-invalid-dep=yes)
 done

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Writes the report. Site options go before this file's name, and s1hpc's after it:
 #
-#   sbatch --partition=cpu report.sbatch --job s1
+#   sbatch --export=ALL --partition=cpu report.sbatch --job s1
 #SBATCH --job-name=report
 #SBATCH --cpus-per-task=2
 #SBATCH --mem=8G

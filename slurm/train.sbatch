@@ -1,7 +1,7 @@
 #!/bin/bash
 # Trains on 2 nodes x 8 GPUs. Site options go before this file's name, and s1hpc's after it:
 #
-#   sbatch --partition=gpu train.sbatch --job s1
+#   sbatch --export=ALL --partition=gpu train.sbatch --job s1
 #
 # Keep one task for each GPU. At the warning signal the job saves and requeues itself.
 #SBATCH --job-name=train
@@ -15,4 +15,11 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun --export=ALL --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" s1hpc work train "$@"
+# Past a site's MaxMemPerCPU, Slurm 22.05 adds CPUs unevenly, and SLURM_CPUS_PER_TASK is then more than a node has.
+fewest_on_a_node=$(tr , '\n' <<<"$SLURM_JOB_CPUS_PER_NODE" | cut -d '(' -f 1 | sort -n | head -n 1) # As in 80(x3),70.
+cpus=$((fewest_on_a_node / SLURM_NTASKS_PER_NODE))
+if ((cpus > SLURM_CPUS_PER_TASK)); then
+    cpus=$SLURM_CPUS_PER_TASK
+fi
+
+srun --export=ALL --kill-on-bad-exit=1 --cpus-per-task="$cpus" s1hpc work train "$@"

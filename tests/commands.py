@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from support import unavailable, write_rows
 ROOT = Path(__file__).parent.parent
 S1HPC = [sys.executable, "-m", "s1hpc"]
 HELD = ["--set", "cluster.sbatch.hold=true"]
+NO_REQUEUE = {"requeue": None, "no-requeue": True}
+"""What a site's submit filter does to every job."""
 
 
 def s1hpc(*arguments, status=0, **options):
@@ -59,6 +62,10 @@ def attempts(run, step="*"):
     return sorted(found, key=lambda attempt: attempt["started"])
 
 
+def losses(run):
+    return [json.loads(line)["loss"] for line in Path(run, "train/metrics.jsonl").read_text().splitlines()]
+
+
 def traces(count):
     return [
         {"question": f"What is {n} times {n + 7}?", "thinking": "Multiply. " * (1 + n % 9), "answer": str(n * (n + 7))}
@@ -94,6 +101,18 @@ def wrapped(client, code):
     wrapper.write_text(f"#!/bin/bash\nREAL={shutil.which(client)}\n{code}\n")
     wrapper.chmod(0o755)
     return os.environ | {"PATH": f"{wrapper.parent}:{os.environ['PATH']}"}
+
+
+def patched_python(code):
+    """A profile's `python`, which runs this code in the place of `-P -m s1hpc`."""
+    python = Path("python").resolve()
+    python.write_text(f'#!/bin/bash\nshift 3\nexec {sys.executable} -P -c {shlex.quote(code)} "$@"\n')
+    python.chmod(0o755)
+    return python
+
+
+def preempt(nodes):
+    sh("sbatch", "-p", "urgent", "-w", nodes, "--exclusive", "--output=/dev/null", "--wrap", "true")
 
 
 def as_nobody(home):

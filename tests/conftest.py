@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from commands import running_cluster
+from commands import Slurm, running_cluster
 from support import SMOLLM, save_tiny_model, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -21,6 +21,10 @@ os.environ.update(
     VLLM_HOST_IP="127.0.0.1",
     VLLM_NO_USAGE_STATS="1",
 )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "current_slurm: needs no rights over the cluster (make test-current-slurm)")
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +62,9 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def usual_cluster():
+    if "S1HPC_TEST_CLUSTER" in os.environ:  # tests/current-slurm has started it, which an ordinary user cannot.
+        yield Slurm(Path(os.environ["S1HPC_TEST_CLUSTER"]), options=())
+        return
     with running_cluster() as cluster:
         yield cluster
 

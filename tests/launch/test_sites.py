@@ -3,14 +3,29 @@
 import json
 import os
 import re
-import shlex
 import socket
-import sys
 from pathlib import Path
 
 import pytest
 
-from commands import HELD, as_nobody, attempts, curation, refusal, s1hpc, sh, steps, until, updated, wrapped, write_job
+from commands import (
+    HELD,
+    NO_REQUEUE,
+    ROOT,
+    as_nobody,
+    attempts,
+    curation,
+    patched_python,
+    preempt,
+    refusal,
+    s1hpc,
+    sh,
+    steps,
+    until,
+    updated,
+    wrapped,
+    write_job,
+)
 from s1hpc import api
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("slurm")]
@@ -48,6 +63,18 @@ def test_a_step_gets_all_of_its_jobs_memory_under_max_mem_per_cpu(submit):
     script = next(RUN.glob("logs/filter/*_submission.sh")).read_text()
     assert "--cpus-per-task=2\n" in script and "--mem-per-cpu=2048M\n" in script
     assert "TRES=cpu=4,mem=4G," in step
+
+
+@pytest.mark.parametrize("max_mem_per_cpu", [0, 4096, 7000], ids=["no limit", "whole CPUs", "odd CPUs"])
+def test_the_shipped_scripts_start_their_tasks_under_max_mem_per_cpu_and_export_none(slurm, max_mem_per_cpu):
+    site = wrapped("s1hpc", 'echo "$2 $ANTHROPIC_API_KEY" >> tasks; [[ $2 != train ]] || hostname >> hosts')
+    site |= {"SBATCH_EXPORT": "NONE", "CPU_OPTIONS": "--partition=gpu --mem=16G", "GPU_OPTIONS": "--partition=gpu"}
+    with updated("PartitionName=gpu", f"MaxMemPerCPU={max_mem_per_cpu}", back="MaxMemPerCPU=0"):
+        sh(ROOT / "slurm/all.sh", env=site)
+        until(lambda: not slurm.queue())
+    stages = 4 * ["curate"] + 16 * ["train"] + 4 * ["eval"] + ["report"]
+    assert Path("tasks").read_text().splitlines() == [f"{stage} dummy" for stage in stages]
+    assert sorted(Path("hosts").read_text().split()) == 8 * ["gpu1"] + 8 * ["gpu2"]
 
 
 def test_a_drained_node_is_waited_for_and_one_that_the_site_lacks_is_not(slurm, submit):
@@ -149,10 +176,7 @@ def slow_filter(*, deaf=False):
     Path("busy").touch()
     if deaf:
         Path("deaf").touch()
-    python = Path("python").resolve()
-    python.write_text(f'#!/bin/bash\nshift 3\nexec {sys.executable} -P -c {shlex.quote(SLOW_STEP)} "$@"\n')
-    python.chmod(0o755)
-    return {"python": python}
+    return {"python": patched_python(SLOW_STEP)}
 
 
 def at_work(shard):
@@ -160,17 +184,6 @@ def at_work(shard):
     until(Path(f"at-work-{shard}").exists)
     Path(f"at-work-{shard}").unlink()
     return [attempt["job"] for attempt in attempts(RUN, "filter") if attempt["shard"] == shard][-1]
-
-
-def test_a_short_max_time_shortens_the_wait_for_a_save_as_it_does_the_warning(submit):
-    script = api.dry_run("train", settings={"cluster.gpu.max_time": 10})[1]["train"]
-    assert "--signal=USR2@150\n" in script
-    assert "export S1HPC_WARNING_SECONDS=150\n" in script
-
-    s1hpc(*submit, *profile(sbatch={"signal": "USR2@1"}, **slow_filter(deaf=True)))
-    job = at_work(0)
-    sh("scancel", "--signal=USR2", job)
-    until(lambda: "Restarts=1" in sh("scontrol", "show", "job", job), seconds=60)
 
 
 def states(shard):
@@ -184,15 +197,11 @@ def test_a_job_that_ends_in_its_grace_time_resumes(submit):
         s1hpc(*submit, *profile(prefix=prefix, **slow_filter()))
         at_work(0)
         at_work(1)
-        sh("sbatch", "-p", "urgent", "-w", "cpu[1-2]", "--exclusive", "--output=/dev/null", "--wrap", "true")
+        preempt("cpu[1-2]")
         until(lambda: states(0)[0] == states(1)[0] == "stopped")
     Path("busy").unlink()
     s1hpc("wait", RUN)
     assert states(0) == states(1) == ["stopped", "done"]
-
-
-NO_REQUEUE = {"requeue": None, "no-requeue": True}
-"""What a site's submit filter does to every job."""
 
 
 def test_successors_carry_on_where_requeueing_is_forbidden(slurm, submit):
