@@ -6,13 +6,15 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 TORCH := torch==2.13.0
 TEST_MODEL := $(BIN)/python -c \
 	"from s1hpc.models.download import model_folder; model_folder('HuggingFaceTB/SmolLM2-135M-Instruct', None)"
+# The Debian release whose Slurm `test-current-slurm` takes. A stable one keeps its version: trixie has 24.11.
+SLURM_RELEASE ?= trixie
 # It wants every core, so it runs alone.
 DEMO_TEST := tests/test_recipe.py::test_the_demo_curve_rises_by_50_points
 
 # uv compiles nothing as it installs, so without cached bytecode each process would compile vLLM anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-vllm test-official test-gpu lint docs
+.PHONY: install demo test test-slow test-current-slurm test-vllm test-official test-gpu lint docs
 
 install: $(VENV)/installed
 
@@ -35,8 +37,12 @@ test: install
 
 test-slow: install
 	$(TEST_MODEL)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "slow and not vllm" --deselect $(DEMO_TEST)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "slow and not vllm and not current_slurm" --deselect $(DEMO_TEST)
 	$(BIN)/pytest --durations 1 -m slow $(DEMO_TEST)
+
+test-current-slurm: install
+	$(TEST_MODEL)
+	tests/current-slurm $(SLURM_RELEASE) $(BIN)/python -m pytest -p no:cacheprovider -m current_slurm
 
 test-vllm: install
 	$(TEST_MODEL)
@@ -58,7 +64,7 @@ lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	shellcheck .ci/run slurm/* tests/vllm-env
+	shellcheck .ci/run slurm/* tests/current-slurm tests/vllm-env
 
 docs: install
 	$(BIN)/python docs/generate.py

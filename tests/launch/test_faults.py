@@ -98,6 +98,7 @@ def test_preemption(ends_well):
     assert restarts() == 1
 
 
+@pytest.mark.current_slurm
 def test_the_time_limit(ends_well):
     s1hpc(*SUBMIT, "--time", 2)
     at_work()  # Slurm sends SIGCONT with its warning.
@@ -110,6 +111,7 @@ def warn(attempt):
     until(lambda: "ShdPnd:\t0000000000000000" not in Path(f"/proc/{attempt['pid']}/status").read_text())
 
 
+@pytest.mark.current_slurm
 def test_the_time_limit_in_a_container_without_scontrol(ends_well):
     s1hpc(*SUBMIT, "--set", "cluster.prefix=[env, PATH=]")
     warn(attempt := at_work())
@@ -118,6 +120,7 @@ def test_the_time_limit_in_a_container_without_scontrol(ends_well):
     assert restarts() == 1
 
 
+@pytest.mark.current_slurm
 def test_a_job_that_makes_no_progress_is_not_requeued_for_ever():
     s1hpc(*SUBMIT)
     for count in (1, 2, 3):
