@@ -21,6 +21,8 @@ os.environ.update(
     VLLM_HOST_IP="127.0.0.1",
     VLLM_NO_USAGE_STATS="1",
 )
+if "S1HPC_TEST_CLUSTER" not in os.environ:
+    os.environ["SLURM_CONF"] = os.devnull  # Without one, Slurm's commands look for a controller on the network.
 
 
 def pytest_configure(config):
