@@ -8,9 +8,6 @@ The functions that plan take stages and the command line's options by keyword: `
 # Most imports wait inside the functions, so that a command on a login node loads only what it uses.
 from __future__ import annotations
 
-import os
-import signal
-import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from s1hpc.claude.cancelling import cancel_batches
 from s1hpc.errors import UserError, WorkError
-from s1hpc.launch import slurm
 from s1hpc.launch import status as watching
+from s1hpc.launch.cancelling import cancel_command, cancel_jobs
 from s1hpc.launch.logs import log_files, read_logs
-from s1hpc.launch.queue_state import await_endings, read_queue
+from s1hpc.launch.queue_state import await_endings
 from s1hpc.launch.status import RunStatus
 from s1hpc.store.files import write_text
 from s1hpc.store.run import Run
@@ -84,8 +81,7 @@ def _claimed(stages: Sequence[str], options: dict[str, Any], machine: Machine | 
     with target.claim():
         await_endings(target)
         pending = _pending(stages, options, machine, checks.FOR_RUN if machine else checks.FOR_SUBMIT)
-        if pending.queue.error:
-            raise WorkError(f"cannot tell what is already queued ({pending.queue.error}); try again later")
+        pending.queue.require_known()
         yield pending
 
 
@@ -200,20 +196,25 @@ def logs(
 
 
 def cancel(run: RunPath) -> list[str]:
-    """End all that is queued or running, and return what was ended. Finished work stays."""
+    """End all that is queued or running, and return what was ended. Finished work stays.
+
+    What cannot be ended is named in an error, once all the rest has been.
+    """
     opened = _open(run)
-    found, claimant = read_queue(opened), opened.claimant()
-    if found.error:
-        raise WorkError(f"cannot tell what is queued ({found.error}); try again later")
-    jobs = list(dict.fromkeys(str(job.id.whole) for job in found.jobs if job.live and job.id))
-    slurm.cancel(jobs)
-    ended = [f"job {job}" for job in jobs]
-    if claimant:
-        if claimant["host"] != socket.gethostname():
-            raise UserError(f"process {claimant['pid']} on {claimant['host']} is working on the run; cancel it there")
-        os.kill(claimant["pid"], signal.SIGTERM)
-        ended.append(f"process {claimant['pid']}")
-    return ended + [f"Claude batch {batch_id}" for batch_id in cancel_batches(opened)]
+    ended: list[str] = []
+    errors: list[UserError | WorkError] = []
+    for cancel_part in (cancel_jobs, cancel_command, cancel_batches):
+        try:
+            for name in cancel_part(opened):
+                ended.append(name)
+        except (UserError, WorkError) as error:
+            errors.append(error)
+    if not errors:
+        return ended
+    message = "; also, ".join(map(str, errors))
+    if ended:
+        message = f"cancelled {', '.join(ended)}, but {message}"
+    raise type(errors[0])(message)
 
 
 def reset(run: RunPath, step: str) -> list[str]:

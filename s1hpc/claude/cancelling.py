@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 
 from s1hpc.claude.orders import Order, OrderBook
 from s1hpc.errors import UserError, WorkError
@@ -12,23 +13,24 @@ BATCH_LIFE_SECONDS = 24 * 3600
 RETRIES = 2
 
 
-def cancel_batches(run: Run) -> list[str]:
-    """Returns the ids of those that were running. Their orders stay open, so that what they answered is collected."""
+def cancel_batches(run: Run) -> Iterator[str]:
+    """Yields those that were running. Their orders stay open, so that what they answered is collected."""
     book = OrderBook(run.cache(run.record().get("job", {}).get("share")))
     if not (book.orders_of(run.id) or holder(book.folder / ".claim")):
-        return []
+        return
     book.note_cancellation(run.id)  # First, so that a step that is still alive sends no more.
 
     orders = [order for order in book.orders_of(run.id) if not _has_expired(order, book)]
     known = [order.batch for order in orders if order.batch]
-    cancelled = _cancel(known, run) if known else []
+    if known:
+        for batch_id in _cancel(known, run):
+            yield f"Claude batch {batch_id}"
     for order in orders:
         if order.batch is None:
             raise WorkError(
-                f"the jobs are cancelled, but a batch of {order.length:,} requests to Claude was being sent and has "
+                f"a batch of {order.length:,} requests to Claude was being sent and has "
                 "no known id; if the Anthropic Console shows it running, cancel it there"
             )
-    return cancelled
 
 
 def _has_expired(order: Order, book: OrderBook) -> bool:
@@ -46,7 +48,7 @@ def _cancel(batch_ids: list[str], run: Run) -> list[str]:
     from s1hpc.claude.connection import ADDRESS, KEY, connect
     from s1hpc.settings.claude import Claude
 
-    left = f"the jobs are cancelled, but Claude may still be working on {', '.join(batch_ids)}"
+    left = f"Claude may still be working on {', '.join(batch_ids)}"
     if not os.environ.get(KEY, "").strip():
         raise UserError(f"{left}; export {KEY} and cancel again")
     address = None

@@ -1,6 +1,7 @@
 """Which jobs and processes were given which shards, from one `squeue` and the run directory."""
 
 import os
+import pwd
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -8,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from s1hpc.errors import WorkError
 from s1hpc.launch import slurm
 from s1hpc.launch.slurm import QueueEntry
-from s1hpc.launch.submissions import Relocation, SbatchCall, Submission
+from s1hpc.launch.submissions import Relocation, SbatchCall, Submission, cancellations
 from s1hpc.slurm_client import JobId, SlurmError
 from s1hpc.store.attempts import Attempt
 from s1hpc.store.claim import holder
 from s1hpc.store.run import Run
-from s1hpc.store.steps import Step
+from s1hpc.store.steps import Step, ancestors
 
 ENDING_SECONDS = 120
 ENDING_POLL_SECONDS = 2
@@ -42,7 +43,7 @@ class SlurmJob:
     id: JobId | None
     """`None` if the submitting command died before Slurm named it."""
     submitted: float
-    user: int | None = None
+    user: int = field(default_factory=os.getuid)
     """The id of whoever submitted it."""
     state: str | None = None
     """`None` once Slurm has forgotten it."""
@@ -74,6 +75,25 @@ class QueueState:
     """By the step's key."""
     error: str | None = None
     """Why Slurm could not be asked. A job's state is then unknown, not finished."""
+    hidden_users: set[int] = field(default_factory=set)
+    """Those who may have jobs at work on the run, which `squeue` does not show. The `error` then says so."""
+
+    def require_known(self) -> None:
+        if self.hidden_users:
+            raise WorkError(self.error)
+        if self.error:
+            raise WorkError(f"cannot tell what is already queued ({self.error}); try again later")
+
+    def visible_users(self) -> set[int]:
+        """Those whose jobs `squeue` is known to list."""
+        return {os.getuid()} | {job.user for job in self.jobs if job.state}
+
+    def succeeded(self, job: SlurmJob) -> bool:
+        """For a job that Slurm has forgotten, its own attempts tell."""
+        if job.state or job.shards is None:
+            return job.state == "COMPLETED"
+        own_attempts = [attempt for attempt in self.attempts.get(job.key, []) if attempt.job == job.id]
+        return {attempt.shard for attempt in own_attempts if attempt.state == "done"}.issuperset(job.shards)
 
     def of(self, step: Step) -> list[SlurmJob]:
         return [job for job in self.jobs if job.key == step.key]
@@ -139,26 +159,69 @@ def read_queue(run: Run, ask_slurm: AskSlurm = slurm.queue) -> QueueState:
     jobs = _submitted_jobs(submissions, entries)
     jobs += _with_states(by_hand + _tasks_yet_to_start(by_hand, entries), entries)
     jobs.sort(key=lambda job: job.submitted)
+    queue = QueueState(jobs=jobs, attempts=attempts, error=error)
     if error is None:
-        error = _why_jobs_are_hidden(run, jobs)
-    return QueueState(jobs=jobs, attempts=attempts, error=error)
+        _note_hidden_jobs(run, queue)
+    return queue
 
 
-def _why_jobs_are_hidden(run: Run, jobs: list[SlurmJob]) -> str | None:
-    """`None` if a job that `squeue` does not list has indeed left the queue, or its step is done anyway."""
-    visible_users = {os.getuid()} | {job.user for job in jobs if job.state}
-    unlisted = [job for job in jobs if job.user not in visible_users]
+def _note_hidden_jobs(run: Run, queue: QueueState) -> None:
+    """Under `PrivateData=jobs`, another user's job that `squeue` does not list may yet be in the queue."""
+    visible_users = queue.visible_users()
+    unlisted = [job for job in queue.jobs if job.id and job.user not in visible_users]
     if not unlisted or not slurm.installed():
-        return None
-    done_keys = {result.step.key for result in run.results().values() if not result.missing}
-    unfinished_keys = {step.key for step in run.steps()} - done_keys
-    clusters = {job.id.cluster for job in unlisted if job.id and job.key in unfinished_keys}
+        return
+    doubtful = _without_recorded_ending(run, unlisted, queue)
     try:
-        if any(slurm.hides_others_jobs(cluster) for cluster in clusters):
-            return "the run has another user's jobs, which this site's PrivateData shows only to that user"
+        if not any(slurm.hides_others_jobs(cluster) for cluster in {job.id.cluster for job in doubtful if job.id}):
+            return
     except SlurmError as failure:
-        return str(failure)
-    return None
+        queue.error = str(failure)
+        return
+    queue.hidden_users = {job.user for job in doubtful}
+    names = " and ".join(sorted(_user_name(user) for user in queue.hidden_users))
+    queue.error = (
+        f"jobs of {names} may be at work on the run, and this site's PrivateData hides them; "
+        f"wait until they are done, or have {names} use `s1hpc cancel` on the run, even if they have ended"
+    )
+
+
+def _without_recorded_ending(run: Run, jobs: list[SlurmJob], queue: QueueState) -> list[SlurmJob]:
+    """The jobs that may still work, for all that `cancel` and the workers have written into the run."""
+    steps = run.steps()
+    done_keys = {result.step.key for result in run.results().values() if not result.missing}
+    unfinished = [step for step in steps if step.key not in done_keys]
+    cancelled_at = cancellations(run)
+    failed_at: dict[str, float] = {}  # By the step's name.
+    doubtful = []
+    for step in unfinished:  # Parents come first.
+        parents_failed_at = max((failed_at.get(name, 0) for name in ancestors(steps, [step.name])), default=0)
+        for job in jobs:
+            if job.key != step.key or job.submitted < max(cancelled_at.get(job.user, 0), parents_failed_at):
+                continue
+            shards = set(job.shards_of(step))
+            last_attempts = _last_attempts(queue.attempts[step.key], shards, since=job.submitted)
+            begun = {attempt.shard for attempt in last_attempts}
+            done = {attempt.shard for attempt in last_attempts if attempt.state == "done"}
+            failed = {attempt.shard for attempt in last_attempts if attempt.state == "failed"}
+            if failed and begun == done | failed:
+                failed_at[step.name] = max(attempt.updated for attempt in last_attempts)
+            elif done != shards:
+                doubtful.append(job)
+    return doubtful
+
+
+def _last_attempts(attempts: list[Attempt], shards: set[int], since: float) -> list[Attempt]:
+    """Of each rank at each of these shards."""
+    last = {(each.shard, each.rank): each for each in attempts if each.shard in shards and each.started >= since}
+    return list(last.values())
+
+
+def _user_name(user: int) -> str:
+    try:
+        return pwd.getpwuid(user).pw_name
+    except KeyError:
+        return f"user {user}"
 
 
 def await_endings(run: Run) -> None:

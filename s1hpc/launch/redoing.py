@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from s1hpc.engines.registry import ENGINES, engine_version
-from s1hpc.errors import UserError, WorkError
+from s1hpc.errors import UserError
 from s1hpc.evaluate.provenance import RECORD
 from s1hpc.launch.logs import named_steps
 from s1hpc.launch.queue_state import await_endings, read_queue
@@ -105,8 +105,7 @@ def reset(run: Run, name: str) -> list[str]:
         undone = [step for step in steps if step.name in named] + [step for step in steps if step.name in later]
         await_endings(run)
         queue = read_queue(run)
-        if queue.error:
-            raise WorkError(f"cannot tell what is queued ({queue.error}); try again later")
+        queue.require_known()
         for step in undone:
             if queue.taken(step):
                 raise UserError(f"step {step.name} is queued or running; use `s1hpc wait` or `s1hpc cancel` first")

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,7 +75,17 @@ class SbatchScript:
         return None
 
     def queue(self, log_folder: Path, dependencies: list[str]) -> JobId:
-        """After a `SlurmError` the job may still be in the queue, as when only the controller's answer was lost."""
+        """sbatch also fails where the controller has taken the job and is slow to say so. Its name then finds it."""
+        try:
+            return self._run_sbatch(log_folder, dependencies)
+        except SlurmError:
+            with suppress(SlurmError):
+                for entry in slurm.own_live_jobs(self.call.cluster):
+                    if entry.name == self.call.name:
+                        return entry.id.whole
+            raise
+
+    def _run_sbatch(self, log_folder: Path, dependencies: list[str]) -> JobId:
         command = self._command()
         if dependencies:
             command.append(f"--dependency={','.join(dependencies)}")
@@ -107,7 +117,7 @@ class SbatchScript:
         if NO_ANSWER.search(complaint):
             return f"Slurm did not answer for step {self.step.name} ({one_line(complaint)}); try again later"
         if QUEUE_FULL in complaint:
-            fix = "set max_queued in the cluster profile, so that shards are packed to fit"
+            fix = "set max_queued in the cluster profile to the site's limit, so that shards are packed to fit"
         else:
             fix = f"check {self.step.stage}.resources and the cluster profile, which `s1hpc init` writes"
         return f"Slurm refuses step {self.step.name} ({one_line(complaint)}); {fix}"

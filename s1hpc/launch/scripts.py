@@ -17,13 +17,22 @@ from s1hpc.plan.whole_nodes import partition_of
 from s1hpc.settings.cluster import Cluster
 from s1hpc.slurm_client import CLUSTER_VARIABLES
 from s1hpc.store.steps import Allocation, Step
-from s1hpc.worker.slurm_job import IN_GRACE_TIME, NAMED_CLUSTER, PREDECESSORS, REQUEUE_FLAG, WARNING_SECONDS
+from s1hpc.worker.slurm_job import (
+    IN_GRACE_TIME,
+    MARKS_PREEMPTED_JOBS,
+    NAMED_CLUSTER,
+    PREDECESSORS,
+    REQUEUE_FLAG,
+    WARNING_SECONDS,
+)
 
 Options = dict[str, bool | int | str | None]
 """sbatch's options by their long names. `None` means that the option is not sent."""
 MB_PER_GB = 1024
 CLUSTER_OPTIONS = ("clusters", "cluster")
 """sbatch takes both spellings."""
+GPU_BINDING_OPTIONS = ("gpus-per-task", "ntasks-per-gpu", "gpu-bind")
+"""Under these, a task of srun sees only some of the job's GPUs."""
 
 
 def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission) -> str:
@@ -37,7 +46,7 @@ def script_text(plan: Plan, step: Step, call: SbatchCall, submission: Submission
     setup = _setup_lines(plan, submission) + _lines_for_worker(call, directives)
     command = " ".join([*_srun_arguments(cluster, call, directives), _work_command(cluster, call, submission)])
     setup += _resume_function(call, submission)
-    command += " || resume_if_interrupted"
+    command += " || status=$?\nresume_if_interrupted"
 
     submitit_defaults_removed: Options = {"job_name": None, "wckey": None}
     text = _make_sbatch_string(
@@ -83,18 +92,29 @@ def _work_command(cluster: Cluster, call: SbatchCall, submission: Submission) ->
 
 
 def _resume_function(call: SbatchCall, submission: Submission) -> list[str]:
-    """Shell code for when srun has failed. It runs outside any container, and so has Slurm's commands."""
+    """Shell code for when srun has ended. It runs outside any container, and so has Slurm's commands."""
     job_id = '"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"' if call.array else '"$SLURM_JOB_ID"'
     flag = shlex.quote(str(submission.folder)) + '/"requeue-$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}"'
     successor = [sys.executable, "-P", "-m", "s1hpc.launch.successor", str(submission.folder), call.step]
     return [
         f"export {REQUEUE_FLAG}={flag}",
         f'export {PREDECESSORS}="$*"',
+        "status=0",
+        'scontrol_says() { [[ $(scontrol -o show "${@:2}") =~ $1 ]]; }',
+        f'in_grace_time() {{ scontrol_says "{IN_GRACE_TIME}" job {job_id}; }}',
+        "slurm_will_requeue() {",
+        f'    scontrol_says " Requeue=1 " job {job_id} &&',
+        '        ! scontrol_says "PreemptMode=[A-Z,]*CANCEL" partition "$SLURM_JOB_PARTITION"',
+        "}",
         "resume_if_interrupted() {",
-        "    local status=$?",
-        f'    [[ -e ${REQUEUE_FLAG} ]] || scontrol -o show job {job_id} | grep -q "{IN_GRACE_TIME}" || exit $status',
-        f'    rm -f "${REQUEUE_FLAG}"',
-        f"    scontrol requeue {job_id} && exit $status",
+        f'    if in_grace_time && scontrol_says "{MARKS_PREEMPTED_JOBS}" config; then',
+        "        slurm_will_requeue && exit $status",
+        "    else",
+        "        ((status != 0)) || exit 0",
+        f"        [[ -e ${REQUEUE_FLAG} ]] || in_grace_time || exit $status",
+        f'        rm -f "${REQUEUE_FLAG}"',
+        f"        scontrol requeue {job_id} && exit $status",
+        "    fi",
         f'    {shlex.join(successor)} "$0"',
         "}",
     ]
@@ -105,6 +125,8 @@ def _srun_arguments(cluster: Cluster, call: SbatchCall, directives: Options) -> 
     arguments = ["--export=ALL", "--open-mode=append"]
     if call.slots > 1:  # Each slot works on however the others end, whatever the site's KillOnBadExit and WaitTime.
         arguments += ["--kill-on-bad-exit=0", "--wait=0"]
+        if any(directives.get(option) for option in GPU_BINDING_OPTIONS):  # Each slot picks its own from all GPUs.
+            arguments.append("--gpu-bind=none")
     else:
         arguments.append("--kill-on-bad-exit=1")
     cpus = directives["cpus-per-task"]  # Slurm 22.05 to 23.02 does not hand it on to srun.

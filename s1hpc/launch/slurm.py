@@ -25,6 +25,14 @@ class QueueEntry:
     name: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class WaitingJob:
+    id: JobId
+    name: str
+    conditions: dict[JobId, str]
+    """The jobs that it still waits for, each with a condition like `afterok`."""
+
+
 def installed() -> bool:
     return shutil.which("squeue") is not None
 
@@ -34,6 +42,10 @@ def queue(user_ids: Iterable[int], cluster: str | None) -> list[QueueEntry]:
     users = ",".join(map(str, user_ids))
     listing = run_on(cluster, "squeue", "-h", "--all", "--array", "--states=all", f"--user={users}", "-o%i|%T|%r|%j")
     return _parse_entries(listing, cluster)
+
+
+def own_live_jobs(cluster: str | None) -> list[QueueEntry]:
+    return [entry for entry in queue([os.getuid()], cluster) if entry.state not in ENDED]
 
 
 def history(job_ids: Iterable[str]) -> list[QueueEntry]:
@@ -74,17 +86,19 @@ def release(job_id: JobId) -> None:
     run_on(job_id.cluster, "scontrol", "release", job_id.number)
 
 
-def dependencies(cluster: str | None) -> dict[JobId, dict[JobId, str]]:
-    """For each of the user's waiting jobs, the jobs that it still waits for, each with a condition like `afterok`."""
-    listing = run_on(cluster, "squeue", "-h", "--all", "--states=PENDING", f"--user={os.getuid()}", "-o%F|%E")
+def waiting_jobs(cluster: str | None) -> list[WaitingJob]:
+    """The user's own, each array as a whole."""
+    listing = run_on(cluster, "squeue", "-h", "--all", "--states=PENDING", f"--user={os.getuid()}", "-o%F|%E|%j")
     waiting = {}
     for line in listing.splitlines():
-        number, _, terms = line.partition("|")  # As in "9|afterok:7_*(unfulfilled),afterany:8_2(unfulfilled)".
+        if line.count("|") < 2:
+            continue
+        number, terms, name = line.split("|", 2)  # The terms are like "afterok:7_*(unfulfilled),afterany:8_2(...)".
         conditions = {}
         for condition, parent in re.findall(r"(after\w*):(\d+(?:_\d+)?)", terms):
             conditions[JobId.on(cluster, parent)] = condition
-        waiting[JobId.on(cluster, number)] = conditions
-    return waiting
+        waiting[number] = WaitingJob(id=JobId.on(cluster, number), name=name, conditions=conditions)
+    return list(waiting.values())
 
 
 def set_dependencies(job_id: JobId, conditions: dict[JobId, str]) -> None:

@@ -140,6 +140,17 @@ class Submission:
         return self.folder / f"{call.step}.id"
 
 
+def note_cancellation(run: Run, user: int, when: float) -> None:
+    """That all the jobs which the user had submitted by then have ended. Slurm may not tell other users so."""
+    write_json(run.submissions / f"cancelled-{user}.json", {"user": user, "time": when})
+
+
+def cancellations(run: Run) -> dict[int, float]:
+    """When each user's jobs were last cancelled."""
+    notes = [read_json(path) for path in run.submissions.glob("cancelled-*.json")]
+    return {note["user"]: note["time"] for note in notes}
+
+
 def _copy_package(copy: Path) -> None:
     """Afresh for each submission: the code that a run already holds may be someone else's."""
     from s1hpc.settings.files import PACKAGE  # That imports a YAML parser, which `status` otherwise does without.

@@ -1,9 +1,8 @@
 """Puts pending work onto Slurm: arrays that fit the site, chained by dependencies, queued wholly or not at all."""
 
-import os
+import math
 import re
 from contextlib import suppress
-from pathlib import Path
 
 from s1hpc.errors import UserError, WorkError
 from s1hpc.launch import login_node, slurm
@@ -18,6 +17,8 @@ from s1hpc.store.steps import Step
 
 RUN_NAME_CHARACTERS = 40
 """How much of the run's name goes into a job's."""
+SHARE_KEPT_FOR_SUCCESSORS = 0.1
+"""Of `max_queued`. A job that Slurm will not requeue needs a second place while it hands over."""
 
 
 def submit(pending: PendingWork) -> dict[str, str]:
@@ -38,7 +39,7 @@ def submit(pending: PendingWork) -> dict[str, str]:
         for script in sbatch_scripts:
             step = script.step
             dependencies = slurm.dependency_terms(_dependencies(step, pending, queued))
-            job_id = _queue(script, run.logs / step.name, dependencies)
+            job_id = script.queue(run.logs / step.name, dependencies)
             queued[step.name] = job_id
             submission.note_job_id(script.call, job_id)
             if script.call.relayed:
@@ -58,17 +59,6 @@ def submit(pending: PendingWork) -> dict[str, str]:
     return dict(queued)
 
 
-def _queue(script: SbatchScript, log_folder: Path, dependencies: list[str]) -> JobId:
-    """sbatch also fails where the controller has taken the job and is slow to say so. The job's name then finds it."""
-    try:
-        return script.queue(log_folder, dependencies)
-    except SlurmError:
-        with suppress(SlurmError):
-            for job_id in _live_jobs_of([script.call]):
-                return job_id.whole
-        raise
-
-
 def _withdraw(submission: Submission, queued: dict[str, JobId]) -> None:
     """Cancel the jobs that sbatch has named, and then any that it queued without a word."""
     slurm.cancel(queued.values())
@@ -79,12 +69,8 @@ def _live_jobs_of(calls: list[SbatchCall]) -> list[JobId]:
     names = {call.name for call in calls}
     found = []
     for cluster in {call.cluster for call in calls}:
-        found += [entry.id for entry in _own_live_jobs(cluster) if entry.name in names]
+        found += [entry.id for entry in slurm.own_live_jobs(cluster) if entry.name in names]
     return found
-
-
-def _own_live_jobs(cluster: str | None) -> list[slurm.QueueEntry]:
-    return [entry for entry in slurm.queue([os.getuid()], cluster) if entry.state not in slurm.ENDED]
 
 
 def _require_parents_cluster(script: SbatchScript, all_scripts: list[SbatchScript], pending: PendingWork) -> None:
@@ -136,7 +122,7 @@ def _max_array_tasks(pending: PendingWork, ask_slurm: bool) -> int:
     # Each step takes one place in the queue, and the arrays share the places that are then left.
     in_queue = 0
     if ask_slurm:
-        in_queue = max(len(_own_live_jobs(name)) for name in cluster_names)
+        in_queue = max(len(slurm.own_live_jobs(name)) for name in cluster_names)
     free_places = cluster.max_queued - in_queue + len(pending.obsolete)
     spare_places = free_places - len(pending.steps)
     if spare_places < 0:
@@ -146,7 +132,8 @@ def _max_array_tasks(pending: PendingWork, ask_slurm: bool) -> int:
         )
     if not arrays:
         return max_tasks
-    return min(max_tasks, 1 + spare_places // len(arrays))
+    kept_places = min(spare_places, math.ceil(SHARE_KEPT_FOR_SUCCESSORS * cluster.max_queued))
+    return min(max_tasks, 1 + (spare_places - kept_places) // len(arrays))
 
 
 def _sbatch_call(step: Step, pending: PendingWork, submission: Submission, max_tasks: int) -> SbatchCall:
@@ -184,7 +171,7 @@ def _dependencies(step: Step, pending: PendingWork, queued: dict[str, JobId]) ->
     unfinished_parents = set(step.needs) - pending.done
     parent_keys = {other.key for other in pending.plan.steps if other.name in unfinished_parents}
     jobs = pending.queue.jobs
-    with_failed_task = {job.id.whole for job in jobs if job.id and not job.live and job.state != "COMPLETED"}
+    with_failed_task = {job.id.whole for job in jobs if job.id and not job.live and not pending.queue.succeeded(job)}
     for job in jobs:
         if job.id is None or not job.can_still_run or job.id in pending.obsolete:
             continue

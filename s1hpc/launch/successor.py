@@ -1,81 +1,141 @@
-"""Queues a job that carries on from this one, on sites that refuse to requeue. A batch script runs it as its last act.
+"""Queues a job that carries on from this one, where Slurm will not requeue it. A batch script runs it as its last act.
 
 The successor is the same script, under a submission of its own, so that `status` and `cancel` know it as any other.
+Its name is that of the job which was first submitted, with its own submission's tag added.
 """
 
+import math
 import os
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
-from s1hpc.errors import UserError, WorkError
+from s1hpc.errors import WorkError
 from s1hpc.launch import slurm
-from s1hpc.launch.queue_state import read_queue
-from s1hpc.launch.sbatch import SbatchScript
+from s1hpc.launch.sbatch import QUEUE_FULL, SbatchScript
 from s1hpc.launch.submissions import SbatchCall, Submission
-from s1hpc.slurm_client import JobId
-from s1hpc.store.run import Run
+from s1hpc.slurm_client import JobId, SlurmError
 from s1hpc.worker import slurm_job
 
-CLAIM_PATIENCE_SECONDS = 120
+FULL_QUEUE_PATIENCE_SECONDS = 20
+FULL_QUEUE_POLL_SECONDS = 2
 
 
-def hand_over(original: Submission, step_name: str, script_text: str) -> JobId:
-    """Returns the successor's id. It starts only if this job then succeeds, so a cancel in between ends both."""
-    own_id = slurm_job.own_job_id()
-    assert own_id
-    run = original.run
-    step = next(step for step in run.steps() if step.name == step_name)
-    original_call = next(call for call in original.sbatch_calls if call.step == step_name)
+class HandOver:
+    """From the job, or the task of an array, that this process is part of."""
 
-    # The tasks of an array reach their limit together, and each rewrites the dependencies of the same jobs.
-    with run.claim(CLAIM_PATIENCE_SECONDS):
-        waiting = _jobs_waiting_for(own_id, Run(run.path))
-        submission = Submission.new(run)
-        call = _successor_call(original_call, own_id, submission)
-        submission.write_manifest(run, [call])
+    def __init__(self, original: Submission, step_name: str, script_text: str) -> None:
+        own_id = slurm_job.own_job_id()
+        assert own_id
+        self.own_id = own_id
+        self.run = original.run
+        self.step = next(step for step in self.run.steps() if step.name == step_name)
+        self.original_call = next(call for call in original.sbatch_calls if call.step == step_name)
+        self.script_text = script_text
+        self.is_preempted = slurm_job.is_marked_as_preempted(own_id)
 
+    def make(self) -> JobId:
+        """Returns the successor's id. A full queue is tried again while others hand over, and so free their places."""
+        while True:
+            submissions_before = len(Submission.of(self.run))
+            successor = self._try_for(FULL_QUEUE_PATIENCE_SECONDS)
+            if successor:
+                return successor
+            if len(Submission.of(self.run)) == submissions_before:
+                raise WorkError("you have as many jobs queued as the site allows")
+
+    def _try_for(self, seconds: float) -> JobId | None:
+        """`None` if the queue stays full for so long."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            try:
+                # The tasks of an array reach their limit together, and each rewrites the same jobs' dependencies.
+                with self.run.claim(patience_seconds=math.inf):
+                    successor = self._queue_successor()
+                    self._redirect_waiting_jobs(successor)
+                return successor
+            except SlurmError as error:
+                if QUEUE_FULL not in str(error):
+                    raise
+            time.sleep(FULL_QUEUE_POLL_SECONDS)
+        return None
+
+    def record_failure(self, cause: str) -> None:
+        """In the attempts that were to be resumed, where `status` finds it."""
+        for attempt in self.run.attempts(self.step):
+            if attempt.job == self.own_id and attempt.state == "stopped" and attempt.rank == 0:
+                failed = replace(attempt, state="failed", error=cause)
+                failed.save(self.run.attempts_folder(self.step))
+
+    def _queue_successor(self) -> JobId:
+        """It is recorded only once Slurm has taken it, so that a refusal leaves nothing in the run."""
+        submission = Submission.new(self.run)
+        call = self._successor_call(submission)
         options = [f"--job-name={call.name}"]
         if call.array:
             options.append(f"--array={call.first_task}")
-        predecessors = [*slurm_job.predecessors(), own_id]
-        script = SbatchScript(step=step, call=call, text=script_text, options=options, arguments=predecessors)
-        successor = script.queue(run.logs / step.name, [f"afterok:{own_id.number}"])
+        predecessors = [*slurm_job.predecessors(), self.own_id]
+        script = SbatchScript(step=self.step, call=call, text=self.script_text, options=options, arguments=predecessors)
+
+        conditions = dict.fromkeys(self._jobs_ahead(), "afterany")
+        # With `afterok`, a cancel of this job ends both. But a preempted job never succeeds.
+        conditions[self.own_id] = "afterany" if self.is_preempted else "afterok"
+        successor = script.queue(self.run.logs / self.step.name, slurm.dependency_terms(conditions))
+        submission.write_manifest(self.run, [call])
         submission.note_job_id(call, successor)
+        return successor
 
-        for job_id, conditions in waiting.items():
-            slurm.set_dependencies(job_id, conditions | {successor: conditions[own_id.whole]})
-    return successor
+    def _successor_call(self, submission: Submission) -> SbatchCall:
+        """For this task alone. It keeps its index, by which the script finds its shards."""
+        original = self.original_call
+        index = self.own_id.task_index if original.array else 0
+        assert index is not None
+        name = f"{original.name}.{submission.tag}"
+        return replace(original, name=name, tasks=[original.tasks[index]], first_task=index)
 
+    def _jobs_ahead(self) -> list[JobId]:
+        """What a successor must wait for to keep to `max_running`, which Slurm applies only within an array.
 
-def _successor_call(original: SbatchCall, own_id: JobId, submission: Submission) -> SbatchCall:
-    """For this task alone. It keeps its index, by which the script finds its shards."""
-    index = own_id.task_index if original.array else 0
-    assert index is not None
-    name_without_tag = original.name.rpartition(".")[0]
-    name = f"{name_without_tag}.{submission.tag}"
-    return replace(original, name=name, tasks=[original.tasks[index]], first_task=index)
+        That is the array, and all earlier successors but the newest few, beside which it may run.
+        """
+        max_running = self.run.record()["cluster"].get("max_running")
+        if not max_running or len(self.original_call.tasks) <= max_running:
+            return []
+        others = [entry for entry in slurm.own_live_jobs(self.own_id.cluster) if entry.id != self.own_id]
+        array = {entry.id.whole for entry in others if entry.name == self.original_call.name}
+        successors = [entry.id.whole for entry in others if self._is_successor(entry.name)]
+        newest_first = sorted(successors, key=lambda job_id: int(job_id.number), reverse=True)
+        return [*array, *newest_first[max_running - 1 :]]
 
+    def _is_successor(self, job_name: str) -> bool:
+        return job_name.startswith(f"{self.original_call.name}.")
 
-def _jobs_waiting_for(own_id: JobId, run: Run) -> dict[JobId, dict[JobId, str]]:
-    """The run's jobs that depend on this one or on its whole array, each with all of its conditions."""
-    queue = read_queue(run)
-    if queue.error:
-        raise WorkError(queue.error)
-    jobs_of_run = {job.id.whole for job in queue.jobs if job.id and job.live}
-    waiting = {}
-    for job_id, conditions in slurm.dependencies(own_id.cluster).items():
-        if job_id in jobs_of_run and own_id.whole in conditions:
-            waiting[job_id] = conditions
-    return waiting
+    def _redirect_waiting_jobs(self, successor: JobId) -> None:
+        """Let the run's jobs that wait for this one, or for its whole array, wait for the successor too."""
+        tags_of_run = {submission.tag for submission in Submission.of(self.run)}
+        own_step = self.original_call.name.rpartition(".")[0]
+        for job in slurm.waiting_jobs(self.own_id.cluster):
+            its_step, _, tag = job.name.rpartition(".")
+            if tag not in tags_of_run or self._is_successor(job.name) or self.own_id.whole not in job.conditions:
+                continue
+            conditions = dict(job.conditions)
+            # The same step under later settings only reuses this one's work.
+            conditions[successor] = "afterany" if its_step == own_step else "afterok"
+            if self.is_preempted:
+                conditions[self.own_id.whole] = "afterany"
+            slurm.set_dependencies(job.id, conditions)
 
 
 def main(folder: str, step_name: str, script: str) -> None:
     os.chdir(os.environ["SLURM_SUBMIT_DIR"])  # The profile's setup lines may have left it, and will run again.
+    hand_over = HandOver(Submission(Path(folder)), step_name, Path(script).read_text())
     try:
-        successor = hand_over(Submission(Path(folder)), step_name, Path(script).read_text())
-    except (UserError, WorkError) as error:
-        sys.exit(f"Slurm neither requeues this job nor takes a successor ({error}); submit again")
+        successor = hand_over.make()
+    except WorkError as error:
+        cause = f"Slurm neither requeues this job nor takes a successor ({error}); submit again to resume"
+        hand_over.record_failure(cause)
+        sys.exit(cause)
     print(f"Slurm does not requeue this job, so job {successor} carries on")
 
 

@@ -13,6 +13,12 @@ PREDECESSORS = "S1HPC_PREDECESSORS"
 """The ids of the jobs from which this one has taken over, on a site that refuses to requeue."""
 IN_GRACE_TIME = "JobState=RUNNING .* PreemptTime=[0-9]"
 """What `scontrol -o show job` says of a job that is being preempted, and has been given time to save."""
+MARKS_PREEMPTED_JOBS = "SLURM_VERSION *= (2[4-9]|[3-9][0-9])[.]"
+"""What `scontrol show config` says from Slurm 24.05 on, which marks a job as its grace time begins.
+
+A marked job is requeued as it ends, or else is PREEMPTED, whatever its exit status. If it requeues itself it keeps the
+mark, and meets that fate only after it has done its work.
+"""
 WARNING_SECONDS = "S1HPC_WARNING_SECONDS"
 """How long before its time limit the job is warned. Slurm does not tell, so the batch script does."""
 NAMED_CLUSTER = "S1HPC_NAMED_CLUSTER"
@@ -58,16 +64,25 @@ def predecessors() -> list[str]:
 
 
 def is_in_grace_time(job_id: JobId) -> bool:
-    """That begins with the same SIGTERM as a cancel. Before Slurm 24.05, a job that ends in it is not requeued."""
+    """That begins with the same SIGTERM as a cancel."""
+    return _scontrol_says(IN_GRACE_TIME, "-o", "show", "job", job_id.number)
+
+
+def is_marked_as_preempted(job_id: JobId) -> bool:
+    return is_in_grace_time(job_id) and _scontrol_says(MARKS_PREEMPTED_JOBS, "show", "config")
+
+
+def _scontrol_says(pattern: str, *arguments: str) -> bool:
     try:
-        description = run_on(None, "scontrol", "-o", "show", "job", job_id.number)
+        return re.search(pattern, run_on(None, "scontrol", *arguments)) is not None
     except SlurmError:  # A submitted job's script asks again.
         return False
-    return re.search(IN_GRACE_TIME, description) is not None
 
 
 def requeue(job_id: JobId) -> bool:
-    """Returns whether Slurm has it now. If not, the batch script sees to it once the worker has ended."""
+    """Returns whether Slurm has it now. If not, Slurm or the batch script sees to it once the worker has ended."""
+    if is_marked_as_preempted(job_id):
+        return False
     try:
         run_on(None, "scontrol", "requeue", job_id.number)
     except SlurmError:

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import socket
+import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -106,13 +108,27 @@ def test_a_submission_that_fails_halfway_says_what_is_left(slurm, submit):
     assert len(slurm.queue()) == 2
 
 
-def test_jobs_that_a_colleague_cannot_see_are_unknown(slurm, submit, here):
-    s1hpc(*submit, *HELD)
+def test_jobs_that_a_colleague_cannot_see_are_unknown_until_their_ending_is_recorded(slurm, submit, here):
+    def as_colleague(*arguments):
+        return subprocess.run([*as_nobody(home=here), *arguments], capture_output=True, text=True)
+
+    def status():
+        return json.loads(as_colleague("status", RUN, "--json").stdout)
+
     slurm.folder.parent.chmod(0o755)
     with slurm.configured("PrivateData=jobs"):
-        status = json.loads(sh(*as_nobody(home=here), "status", RUN, "--json"))
-    assert {step["state"] for step in status["steps"] if step["stage"] == "curate"} == {"unknown"}
-    assert "PrivateData" in status["slurm_error"]
+        s1hpc(*submit, *HELD)
+        hidden = status()
+        assert {step["state"] for step in hidden["steps"] if step["stage"] == "curate"} == {"unknown"}
+        assert "PrivateData" in hidden["slurm_error"]
+        assert "have root use `s1hpc cancel`" in as_colleague("cancel", RUN).stderr
+        s1hpc("cancel", RUN)
+        assert as_colleague("cancel", RUN).returncode == 0
+
+        broken = patched_python(SLOW_STEP.replace("worker.call = slow", "worker.call = None"))
+        s1hpc(*submit, *profile(python=broken), "--set", "cluster.sbatch={}")
+        until(lambda: not slurm.queue())
+        assert (status()["state"], status()["slurm_error"]) == ("failed", None)
 
 
 @pytest.fixture
@@ -190,24 +206,63 @@ def states(shard):
     return [attempt["state"] for attempt in attempts(RUN, "filter") if attempt["shard"] == shard]
 
 
-def test_a_job_that_ends_in_its_grace_time_resumes(submit):
+@pytest.fixture
+def grace_time(slurm):
+    """On partition `cpu`. For an ordinary user, who cannot set one, tests/current-slurm has."""
+    if "S1HPC_TEST_CLUSTER" in os.environ:
+        yield
+        return
+    with updated("PartitionName=cpu", "GraceTime=600", back="GraceTime=0"):
+        yield
+
+
+@pytest.mark.current_slurm
+def test_a_job_that_ends_in_its_grace_time_resumes(submit, grace_time):
     # The second task's worker has no scontrol, as in a container.
     prefix = ["bash", "-c", '[[ $SLURM_ARRAY_TASK_ID == 1 ]] && PATH=/nowhere; exec "$@"', "prefix"]
-    with updated("PartitionName=cpu", "GraceTime=600", back="GraceTime=0"):
-        s1hpc(*submit, *profile(prefix=prefix, **slow_filter()))
-        at_work(0)
-        at_work(1)
-        preempt("cpu[1-2]")
-        until(lambda: states(0)[0] == states(1)[0] == "stopped")
+    s1hpc(*submit, *profile(prefix=prefix, **slow_filter()))
+    jobs = [at_work(0), at_work(1)]
+    preempt("cpu[1-2]")
+    until(lambda: states(0)[0] == states(1)[0] == "stopped")
     Path("busy").unlink()
     s1hpc("wait", RUN)
     assert states(0) == states(1) == ["stopped", "done"]
+    assert all("Restarts=1 " in sh("scontrol", "show", "job", job) for job in jobs)
+
+
+@pytest.mark.current_slurm
+def test_shards_that_share_a_job_hand_over_in_its_grace_time(submit, grace_time):
+    s1hpc(*submit, *profile(sbatch=NO_REQUEUE, cpu={"gpus_held": 1}, **slow_filter()))
+    assert at_work(0) == at_work(1)
+    preempt("cpu[1-2]")
+    until(lambda: states(0)[0] == states(1)[0] == "stopped")
+    Path("busy").unlink()
+    s1hpc("wait", RUN)
+    assert states(0) == states(1) == ["stopped", "done"]
+    assert len({attempt["job"] for attempt in attempts(RUN, "filter")}) == 2
+
+
+@contextmanager
+def submit_limit(jobs):
+    def is_in_force():
+        one_too_many = ["sbatch", "--test-only", f"--array=0-{jobs}", "--wrap=true"]
+        return "MaxSubmitJob" in subprocess.run(one_too_many, capture_output=True, text=True).stderr
+
+    sh("sacctmgr", "-i", "modify", "qos", "normal", "set", f"MaxSubmitJobsPerUser={jobs}")
+    try:
+        until(is_in_force, seconds=30)
+        yield
+    finally:
+        sh("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=-1")
+        until(lambda: not is_in_force())
 
 
 def test_successors_carry_on_where_requeueing_is_forbidden(slurm, submit):
-    s1hpc(*submit, *profile(sbatch=NO_REQUEUE, **slow_filter()))
-    sh("scancel", "--signal=USR2", at_work(0), at_work(1))
-    successors = [at_work(0), at_work(1)]
+    """The queue has one place to spare, for which both tasks ask at once."""
+    with submit_limit(5):
+        s1hpc(*submit, "--shards", 3, *profile(sbatch=NO_REQUEUE, max_queued=5, **slow_filter()))
+        sh("scancel", "--signal=USR2", at_work(0), at_work(1))
+        successors = [at_work(0), at_work(1)]
     sh("scancel", "--signal=USR2", successors[1])
     successors[1] = at_work(1)
 
@@ -219,6 +274,23 @@ def test_successors_carry_on_where_requeueing_is_forbidden(slurm, submit):
     Path("busy").unlink()
     s1hpc("wait", RUN)
     assert (states(0), states(1)) == (["stopped", "done"], ["stopped", "stopped", "done"])
+
+
+def test_successors_keep_to_max_running_and_a_refused_one_leaves_its_cause(slurm, submit):
+    site = wrapped("sbatch", '[[ -e refusing ]] || exec $REAL "$@"; echo "sbatch: error: closed for today" >&2; exit 1')
+    s1hpc(*submit, *profile(sbatch=NO_REQUEUE, max_running=1, **slow_filter()), env=site)
+    sh("scancel", "--signal=USR2", at_work(0))
+    second_task = at_work(1)
+    assert states(0) == ["stopped"]
+    sh("scancel", "--signal=USR2", second_task)
+    first_successor = at_work(0)
+    assert sh("squeue", "-h", "--states=RUNNING", "-o", "%i") == first_successor
+
+    Path("refusing").touch()
+    sh("scancel", "--signal=USR2", first_successor)
+    at_work(1)
+    assert "closed for today" in steps(RUN)["filter"]["cause"]
+    assert len(list(RUN.glob("submissions/*"))) == 3
 
 
 def test_successors_that_make_no_progress_come_to_an_end(slurm, smollm):

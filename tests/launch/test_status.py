@@ -81,3 +81,11 @@ def test_one_task_of_a_users_array_makes_its_waiting_tasks_known(step, monkeypat
 
     assert [job.id for job in queue.jobs] == ["7_0", "7_2"]
     assert queue.taken(step) == {0, 2}
+
+
+def test_a_task_that_slurm_has_forgotten_succeeded_if_it_did_its_shards(step):
+    done = [attempt(job="7_0", state="done"), attempt(job="7_1", shard=1), attempt(job="8_0", shard=1, state="done")]
+    queue = QueueState(attempts={step.key: done})
+    assert queue.succeeded(job(step, None, id="7_0"))
+    assert not queue.succeeded(job(step, None, id="7_0", shards=(0, 2)))
+    assert not queue.succeeded(job(step, None, id="7_1", shards=(1,)))
