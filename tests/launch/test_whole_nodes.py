@@ -221,7 +221,7 @@ def test_r1_distill_leaves_no_gpu_idle(slurm):
         "worker.Worker.do = note; main()"
     )
     run = Path("runs/r1-distill")
-    binding = ["--set", "cluster.gpu.sbatch={gpus-per-task: 'h100:1'}"]  # Which some sites' guides ask for.
+    binding = ["--set", "cluster.gpu.sbatch={gpu-bind: 'single:1'}"]  # Which some sites' guides ask for.
     s1hpc("submit", "eval", "--job", "r1-distill", *site(python=python_running(code)), *binding, *HELD)
     decoding = steps(run)["eval-base"]
     sh("scontrol", "update", f"JobId={decoding['jobs'][0]}", "Dependency=")
