@@ -25,10 +25,6 @@ if "S1HPC_TEST_CLUSTER" not in os.environ:
     os.environ["SLURM_CONF"] = os.devnull  # Without one, Slurm's commands look for a controller on the network.
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "current_slurm: needs no rights over the cluster (make test-current-slurm)")
-
-
 @pytest.fixture(scope="session")
 def shared():
     """The folder whose `data/` and `paper/` hold public test data that is not ours to ship."""
