@@ -17,3 +17,4 @@ eval:
   waits: [0, 1]
   max_thinking: 128
   max_answer: 12
+  dtype: float32    # Most CPUs would only emulate the model's bfloat16.

@@ -61,7 +61,7 @@ def _progress(step: StepStatus, bars: bool) -> str:
 def _notes(run: RunStatus) -> list[str]:
     notes = []
     if run.slurm_error:
-        notes.append(f"Slurm did not answer: {run.slurm_error}")
+        notes.append(f"The queue is not known: {run.slurm_error}")
     for step in run.steps:
         if step.cause and step.state != "blocked":
             notes.append(f"{step.name}: {step.cause}")
