@@ -146,6 +146,22 @@ def test_a_fault_on_one_problem_stops_the_step_and_loses_nothing(evaluate, engin
     assert len(list(read_transcripts(results["eval-base"].folder))) == 4
 
 
+def test_the_transcript_marks_the_returned_answer_and_not_a_later_look(evaluate, tmp_path):
+    body = "trace = await problem.start().think(2)\nfirst = await trace.answer()\nawait solve(trace)\nreturn first"
+    folder = evaluate(methods=[write_method(tmp_path, body)], caps=[], limit=1)["eval-base"].folder
+    [transcript] = read_transcripts(folder)
+    [seen] = next(reply.seen for reply in transcript.replies if reply.setting == "mine")
+    assert (seen.chosen, seen.thinking_tokens) == (True, 2)
+
+
+def test_a_built_in_is_bounded_by_its_arguments_alone(evaluate, monkeypatch):
+    monkeypatch.setattr("s1hpc.evaluate.solving.WHOLE_TRACES", 0)
+    entry = {"use": "rejection", "limit": 2, "k": 100}
+    folder = evaluate(methods=[entry], caps=[], temperature=1, limit=1, context=150)["eval-base"].folder
+    [transcript] = read_transcripts(folder)
+    assert next(reply.spent_tokens for reply in transcript.replies if reply.setting == "rejection") > 200
+
+
 def test_a_faulty_method_is_refused_before_the_queue(job, here):
     (here / "code/kit/late.py").write_text("LATE = None")
     expected = f"method cut [{here}/code/mine.py] failed on a scripted model: TypeError"
