@@ -402,4 +402,4 @@ def test_a_model_trained_here_brings_its_text_and_its_overlap(tmp_path, tiny_mod
         *((label, "cap3") for label in ("trained", "epoch1", "epoch2")),
         ("base", "plain"),
     }
-    assert len(list((tmp_path / "run/cache/generations").iterdir())) == 4
+    assert len(list((tmp_path / "run/cache/generations").iterdir())) == 3, "the last epoch is the trained model"
