@@ -108,7 +108,9 @@ def test_a_disk_with_no_room_at_all_is_named(slurm, job):
 
 
 def test_ctrl_c_cancels_the_jobs_and_leaves_nothing(slurm, job):
-    with subprocess.Popen([*S1HPC, "rehearse", "--job", job, *HELD], stderr=subprocess.PIPE, text=True) as command:
+    as_at_a_terminal = ["env", "--default-signal=INT"]  # A shell's background jobs ignore it.
+    arguments = [*as_at_a_terminal, *S1HPC, "rehearse", "--job", job, *HELD]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as command:
         until(slurm.queue)
         command.send_signal(signal.SIGINT)
         assert command.communicate()[1].endswith("the rehearsal was cancelled\n")
