@@ -40,7 +40,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("text", blocks("sh"))
 def test_commands_parse_and_submissions_plan(here, text):
-    for line in text.splitlines():
+    for line in text.replace("\\\n", "").splitlines():
         if line.startswith("s1hpc "):
             _, name, *arguments = shlex.split(line, comments=True)
             main.commands[name].make_context(name, list(arguments))
