@@ -81,7 +81,9 @@ def test_a_wrong_interface_a_missing_compiler_and_a_dead_engine_are_each_named(s
     assert not Path("runs/.rates").exists()
 
 
-def test_a_full_disk_is_named_and_hides_no_other_check(slurm, job):
+def test_a_full_disk_is_named_and_hides_no_other_check(slurm, job, monkeypatch):
+    # Compiled, the jobs' copy of the code would take the little room that is left for their logs.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     run = slurm.small_disk / "full/run"
 
     table = rehearse(job, "--run", run, "--nodes", 1, status=1, **{"train.compile": "false"})
